@@ -1,0 +1,3 @@
+//! The MCP server.
+//!
+//! Internal to ToolAhead: this API may change in any release.

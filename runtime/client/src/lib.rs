@@ -1,0 +1,3 @@
+//! Claim, validate and apply.
+//!
+//! Internal to ToolAhead: this API may change in any release.

@@ -1,0 +1,3 @@
+//! The daemon with its scheduler, prepared results and metrics.
+//!
+//! Internal to ToolAhead: this API may change in any release.

@@ -1,0 +1,87 @@
+//! A call, and the part of it that history may keep.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// The variables of a process.
+pub type Environment = BTreeMap<String, String>;
+
+/// Variables that shells and agents set anew for each command. They may differ between a run ahead
+/// and the call that claims it, unless the run's output shows one.
+pub const PER_CALL_VARIABLES: [&str; 4] = ["_", "CODEX_TOOL_CALL_ID", "OLDPWD", "SHLVL"];
+
+/// Whether stdout and stderr are one stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Streams {
+    Merged,
+    Separate,
+}
+
+/// One of the caller's `ulimit` values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceLimit {
+    /// The platform's `RLIMIT_*` number.
+    pub resource: i32,
+    pub soft: u64,
+    pub hard: u64,
+}
+
+/// Everything that a caller hands to a command. Stdin is null.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub argv: Vec<String>,
+    /// Absolute, with links resolved.
+    pub cwd: PathBuf,
+    pub env: Environment,
+    pub umask: u32,
+    pub streams: Streams,
+    pub limits: Vec<ResourceLimit>,
+}
+
+impl Call {
+    /// The call as history knows it, or `None` if it was made outside `workspace`.
+    pub fn check(&self, workspace: &Path) -> Option<Check> {
+        let dir = self.cwd.strip_prefix(workspace).ok()?.to_str()?.to_owned();
+        Some(Check { dir, argv: self.argv.clone() })
+    }
+
+    /// Names the first thing, argv and cwd aside, that could make the two calls behave differently.
+    pub fn difference(&self, other: &Call) -> Option<String> {
+        if self.streams != other.streams {
+            return Some("the stream layout (2>&1)".to_owned());
+        }
+        if self.umask != other.umask {
+            return Some("the umask".to_owned());
+        }
+        if self.limits != other.limits {
+            return Some("a resource limit (ulimit)".to_owned());
+        }
+        self.env
+            .keys()
+            .chain(other.env.keys())
+            .filter(|name| !PER_CALL_VARIABLES.contains(&name.as_str()))
+            .find(|name| self.env.get(*name) != other.env.get(*name))
+            .map(|name| format!("the variable {name}"))
+    }
+}
+
+/// A call without its environment: what is predicted and kept in history.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Check {
+    /// The working directory below the workspace; empty for its root.
+    pub dir: String,
+    pub argv: Vec<String>,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::printable(&self.argv.join(" ")))?;
+        if !self.dir.is_empty() {
+            write!(f, " (in {})", crate::printable(&self.dir))?;
+        }
+        Ok(())
+    }
+}

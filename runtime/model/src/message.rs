@@ -1,0 +1,104 @@
+//! The messages between the daemon and its clients.
+//!
+//! `Hello` and `Stop` keep their place and shape in every version, so that a daemon of another
+//! version can be recognised and replaced.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Check, Event, Miss, Status, reads, services};
+
+/// The way by which a call arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// `toolahead run`, typed or from the shim.
+    Shell,
+    /// The MCP `run` tool.
+    Mcp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by `Hello`.
+    Hello,
+    /// Answered by `Done`, once every run has ended.
+    Stop,
+    /// Not answered.
+    Event(Event),
+    /// A call with an empty argv: the setting in which calls of earlier sessions can start.
+    /// Not answered.
+    Setting {
+        call: Call,
+        origin: Origin,
+    },
+    /// Answered by any number of `Waiting`, then `Offer` or `Miss`. The client then sends a
+    /// `Verdict` on an offer, and `Ran` if the command ran normally.
+    Claim {
+        call: Call,
+        origin: Origin,
+    },
+    Verdict(Verdict),
+    Ran {
+        status: Status,
+        wall: Duration,
+    },
+    /// Starts a run now. Answered by `Done` or `Miss`.
+    Ahead(Call),
+    /// Runs a call in the sandbox for a caller that may not run it unconfined. Answered like `Claim`.
+    Confined(Call),
+    /// Answered by `Stats`.
+    Stats,
+    /// Answered by `Misses`.
+    Misses,
+    Services(services::Request),
+    Reads(reads::Request),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Hello(Hello),
+    Done,
+    /// The claim joined a run in progress. Repeated, so that a client can tell a hung daemon.
+    Waiting,
+    Offer(Offer),
+    Miss(Miss),
+    /// The JSON of `status --json`.
+    Stats(String),
+    /// Recent misses, oldest first.
+    Misses(Vec<MissRecord>),
+    Refused(String),
+    Services(services::Reply),
+    Reads(reads::Reply),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: String,
+    pub pid: u32,
+    pub workspace: PathBuf,
+}
+
+/// A prepared result, handed to one client to validate and apply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// The file that holds the [`crate::Prepared`].
+    pub manifest: PathBuf,
+    /// How long the command is expected to take when run normally.
+    pub native: Duration,
+}
+
+/// What became of an offer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Replayed,
+    Rejected(Miss),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissRecord {
+    pub check: Check,
+    pub miss: Miss,
+    pub age: Duration,
+}

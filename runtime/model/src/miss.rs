@@ -1,0 +1,84 @@
+//! Why a run is not replayed.
+
+use serde::{Deserialize, Serialize};
+use thiserror::Error;
+
+/// A way in which the sandbox may have changed the outcome of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
+pub enum Taint {
+    #[error("it wrote outside the workspace, temp and known caches: {0}")]
+    WroteOutside(String),
+    #[error("it wrote to a protected path: {0}")]
+    WroteProtected(String),
+    #[error("it read a secret: {0}")]
+    ReadSecret(String),
+    #[error("it tried the network: {0}")]
+    Network(String),
+    #[error("the sandbox denied {0}")]
+    Denied(String),
+    #[error("it would see something else outside the sandbox: {0}")]
+    Differs(String),
+    #[error("it went over the limit on {0}")]
+    Limit(String),
+    #[error("it left a process running: {0}")]
+    Survivor(String),
+    #[error("the trace has a hole: {0}")]
+    Hole(String),
+    #[error("it failed while starved of CPU")]
+    Starved,
+}
+
+/// Why a call runs normally.
+#[derive(Clone, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
+pub enum Miss {
+    #[error("no daemon answered")]
+    NoDaemon,
+    #[error("the call cannot be replayed: {0}")]
+    NoCandidate(String),
+    #[error("it may not run ahead: {0}")]
+    NotAdmitted(String),
+    #[error("nothing runs ahead here: {0}")]
+    NoIsolation(String),
+    #[error("it was not run ahead")]
+    NotPredicted,
+    #[error("the call differs from the one run ahead in {0}")]
+    CallDiffers(String),
+    #[error("the prepared result expired")]
+    Expired,
+    #[error("starting afresh was quicker than joining the run ahead")]
+    NotWorthJoining,
+    #[error("an input changed: {0}")]
+    InputChanged(String),
+    #[error("the run ahead was tainted: {0}")]
+    Tainted(Taint),
+    #[error("the sandbox failed: {0}")]
+    SandboxFailed(String),
+    #[error("the caller may not {0}")]
+    NoRight(String),
+    #[error("{0} is in use")]
+    Busy(String),
+    #[error("the effects could not be applied: {0}")]
+    NotApplied(String),
+}
+
+impl Miss {
+    /// A short, stable name for counting.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::NoDaemon => "no_daemon",
+            Self::NoCandidate(_) => "no_candidate",
+            Self::NotAdmitted(_) => "not_admitted",
+            Self::NoIsolation(_) => "no_isolation",
+            Self::NotPredicted => "not_predicted",
+            Self::CallDiffers(_) => "call_differs",
+            Self::Expired => "expired",
+            Self::NotWorthJoining => "not_worth_joining",
+            Self::InputChanged(_) => "input_changed",
+            Self::Tainted(_) => "tainted",
+            Self::SandboxFailed(_) => "sandbox_failed",
+            Self::NoRight(_) => "no_right",
+            Self::Busy(_) => "busy",
+            Self::NotApplied(_) => "not_applied",
+        }
+    }
+}

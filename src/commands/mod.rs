@@ -1,0 +1,7 @@
+//! One module for each group of subcommands.
+
+pub mod agents;
+pub mod mcp;
+pub mod relay;
+pub mod reports;
+pub mod rules;
