@@ -1,3 +1,16 @@
-//! History in, ranked calls out.
+//! History in, ranked calls out. Pure: the caller passes the time in and does the I/O.
 //!
 //! Internal to ToolAhead: this API may change in any release.
+
+mod budget;
+mod cost;
+mod history;
+mod predictor;
+mod rank;
+mod schedule;
+mod session;
+
+pub use budget::Budget;
+pub use history::History;
+pub use predictor::{Observation, Outcome, Predictor, Settings};
+pub use schedule::{AgentLoad, Plan, Running, Situation};

@@ -2,6 +2,8 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod history;
 mod project;
 
+pub use history::{HistoryError, HistoryFile};
 pub use project::{Project, ProjectError};
