@@ -1,0 +1,131 @@
+//! Running processes and waiting for conditions, so that no test hangs or leaves a child.
+
+use std::io::{Read, Seek};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// Long enough for a cold build on a loaded machine. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Polls until `done` holds, and fails the test if it never does.
+#[track_caller]
+pub fn wait_for(what: &str, done: impl FnMut() -> bool) {
+    assert!(holds_within(PATIENCE, done), "gave up waiting for {what}");
+}
+
+pub(super) fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() > limit {
+            return false;
+        }
+        let pause =
+            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200));
+        thread::sleep(pause);
+    }
+    true
+}
+
+/// A child that is killed when the test ends.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for("a process to end", || self.has_ended());
+        self.0.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// What a finished command left.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Ran {
+    pub status: ExitStatus,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Ran {
+    pub fn code(&self) -> Option<i32> {
+        self.status.code()
+    }
+
+    pub fn out(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    pub fn err(&self) -> String {
+        String::from_utf8_lossy(&self.stderr).into_owned()
+    }
+}
+
+impl fmt::Debug for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}\n--- stdout\n{:.4000}\n--- stderr\n{:.4000}",
+            self.status,
+            self.out(),
+            self.err()
+        )
+    }
+}
+
+/// Ways to run a [`Command`].
+pub trait Run {
+    /// Starts it in the background.
+    fn start(&mut self) -> Process;
+    /// Runs it to its end, whatever its status.
+    fn ran(&mut self) -> Ran;
+    /// Runs it, requires success and returns its stdout.
+    fn ok(&mut self) -> String;
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn start(&mut self) -> Process {
+        let program = self.get_program().to_owned();
+        Process(self.spawn().unwrap_or_else(|cause| panic!("cannot start {program:?}: {cause}")))
+    }
+
+    #[track_caller]
+    fn ran(&mut self) -> Ran {
+        // Files rather than pipes, which a surviving grandchild would hold open.
+        let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        self.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
+        let status = self.start().wait();
+        let [stdout, stderr] = files.map(|mut file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            bytes
+        });
+        Ran { status, stdout, stderr }
+    }
+
+    #[track_caller]
+    fn ok(&mut self) -> String {
+        let ran = self.ran();
+        let args: Vec<_> = self.get_args().collect();
+        assert!(ran.status.success(), "{:?} {args:?} failed: {ran:?}", self.get_program());
+        ran.out()
+    }
+}
