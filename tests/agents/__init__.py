@@ -1,0 +1,1 @@
+"""The real agent CLIs against a scripted model. With tests/ on sys.path, import agents.driver."""
