@@ -69,3 +69,16 @@ fn unobserved(_: &Path, _: Source) -> ControlFlow<()> {
 fn announce(observer: &mut Observer<'_>, path: &Path, source: Source) -> Result<(), ToolError> {
     observer(path, source).continue_value().ok_or(ToolError::Cancelled)
 }
+
+#[cfg(test)]
+mod arguments_tests;
+#[cfg(test)]
+mod edit_tests;
+#[cfg(test)]
+mod fixture;
+#[cfg(test)]
+mod read_tests;
+#[cfg(test)]
+mod search_tests;
+#[cfg(test)]
+mod workspace_tests;

@@ -40,7 +40,7 @@ impl Rows {
         }
         if self.next >= self.window.start {
             let row = row(self.next);
-            if self.text.len() + row.len() >= OUTPUT_LIMIT {
+            if self.text.len() + row.len() + 1 > OUTPUT_LIMIT {
                 self.cut = Some(Cut::Bytes);
                 return ControlFlow::Break(());
             }
