@@ -1,0 +1,49 @@
+//! The commands that agents put around a check.
+
+use crate::shell::{Command, Source, base_name};
+
+/// They move about or print, and start nothing.
+const STEPS: &[&str] = &[
+    "cd", "pushd", "popd", "pwd", "echo", "printf", "true", "false", ":", "exit", "set", "export",
+    "sleep",
+];
+
+/// They trim what is piped into them, and can neither start a program nor write a file.
+const FILTERS: &[&str] = &["head", "tail", "grep", "egrep", "wc", "cut", "tr", "cat", "jq"];
+
+/// Filters that can do more, so they pass only in the sandbox.
+const STRONG_FILTERS: &[&str] = &["sed", "awk", "sort", "uniq", "tee", "rg"];
+
+/// Shell built-ins and file utilities: never the slow part of a line, and not worth a shim.
+const CHORES: &[&str] = &[
+    "source", ".", "eval", "exec", "command", "time", "unset", "umask", "ulimit", "trap", "wait",
+    "test", "[", "read", "rm", "mkdir", "cp", "mv", "touch", "chmod", "ln", "ls",
+];
+
+/// Whether the command may accompany one that runs unconfined.
+pub fn is_harmless(command: &Command) -> bool {
+    match command.program() {
+        Some(program) => STEPS.contains(&program) || is_filter(command, FILTERS),
+        None => command.words.is_empty(),
+    }
+}
+
+/// Whether the command may accompany one that runs in the sandbox.
+pub fn is_glue(command: &Command) -> bool {
+    let activates = matches!(command.program(), Some("source" | "."))
+        && command.words.get(1).is_some_and(|script| base_name(&script.text) == "activate");
+    is_harmless(command) || is_filter(command, STRONG_FILTERS) || activates
+}
+
+/// Whether the command is one that its line is there to run.
+pub fn is_work(command: &Command) -> bool {
+    !is_glue(command) && !command.program().is_some_and(is_chore)
+}
+
+pub fn is_chore(program: &str) -> bool {
+    STEPS.contains(&program) || CHORES.contains(&program)
+}
+
+fn is_filter(command: &Command, filters: &[&str]) -> bool {
+    command.stdin == Source::Pipe && command.program().is_some_and(|name| filters.contains(&name))
+}
