@@ -78,6 +78,8 @@ pub struct Hello {
     pub version: String,
     pub pid: u32,
     pub workspace: PathBuf,
+    /// Whether it started by itself, and so gives way to `serve`.
+    pub background: bool,
 }
 
 /// A prepared result, handed to one client to validate and apply.

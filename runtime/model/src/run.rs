@@ -88,6 +88,15 @@ pub enum Evidence {
     WholeWorkspace,
 }
 
+/// The modification time that an effect gives its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mtime {
+    /// The one that the run gave it.
+    Kept,
+    /// The time of the claim, less a few nanoseconds that keep the run's files in their order.
+    Claim { less: u32 },
+}
+
 /// What a run did to one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
@@ -99,14 +108,15 @@ pub enum Change {
     Replaced {
         #[serde(with = "raw_path")]
         staged: PathBuf,
-        /// Whether it gets the time of the claim, rather than keeping its own.
-        restamp: bool,
+        mtime: Mtime,
     },
     /// New content or metadata for an inode that others may hold, so the inode stays.
     Rewritten {
         #[serde(with = "raw_path")]
         staged: PathBuf,
-        restamp: bool,
+        mtime: Mtime,
+        /// How many bytes at the start are as they were.
+        kept: u64,
     },
     /// A new hard link to a live file that the run left as it was.
     Linked {
@@ -126,6 +136,27 @@ pub struct Effect {
     #[serde(with = "raw_path")]
     pub path: PathBuf,
     pub change: Change,
+}
+
+/// A path that need not be UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location(#[serde(with = "raw_path")] pub PathBuf);
+
+/// A file lock that a run took. Locks do not cross the view, so the run neither waited nor blocked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    pub exclusive: bool,
+}
+
+/// What a run did with sockets, all of it among its own processes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sockets {
+    pub internet: bool,
+    pub unix: bool,
+    /// Fixed ports that it bound; a claim misses while one is busy.
+    pub ports: Vec<u16>,
 }
 
 /// How a command ended.
@@ -184,12 +215,11 @@ pub struct Prepared {
     pub snapshot_hash: Digest,
     /// In the order to apply them.
     pub effects: Vec<Effect>,
-    /// Live files that the run locked; a claim misses while another process holds one.
-    pub locks: Vec<Input>,
-    /// Fixed ports that the run bound; a claim misses while one is busy.
-    pub ports: Vec<u16>,
-    /// Whether the run used sockets, which the caller must then be allowed to do too.
-    pub used_sockets: bool,
+    /// Live files and folders that the run wrote in, which the caller must be allowed to do too.
+    pub writes: Vec<Location>,
+    /// A claim misses while another process holds one of these.
+    pub locks: Vec<Lock>,
+    pub sockets: Sockets,
     pub wall: Duration,
     pub cpu: Duration,
 }

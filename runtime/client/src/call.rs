@@ -1,0 +1,77 @@
+//! What this process would hand to a command.
+
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{Mode, fstat, stat, umask};
+use toolahead_model::{Call, Miss, ResourceLimit, Streams};
+
+/// The limits that make commands behave differently. The sandbox sets its own on processes and cores.
+const RESOURCES: [Resource; 6] = [
+    Resource::RLIMIT_NOFILE,
+    Resource::RLIMIT_STACK,
+    Resource::RLIMIT_FSIZE,
+    Resource::RLIMIT_AS,
+    Resource::RLIMIT_DATA,
+    Resource::RLIMIT_CPU,
+];
+
+/// The call of `argv` with this process's cwd, environment, umask and limits.
+pub fn current_call(argv: Vec<String>, streams: Streams) -> Result<Call, Miss> {
+    let refuse = |why: &str| Miss::NoCandidate(why.to_owned());
+    let cwd = std::env::current_dir().map_err(|_| refuse("its folder is gone"))?;
+    let env = std::env::vars_os()
+        .map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect::<Option<_>>()
+        .ok_or_else(|| refuse("a variable is not UTF-8"))?;
+    let limits = RESOURCES.into_iter().filter_map(|resource| {
+        let (soft, hard) = getrlimit(resource).ok()?;
+        Some(ResourceLimit { resource: resource as i32, soft, hard })
+    });
+    Ok(Call { argv, cwd, env, umask: current_umask(), streams, limits: limits.collect() })
+}
+
+/// The umask can be read only by setting it, which must not happen while other threads make files.
+fn current_umask() -> u32 {
+    static FIRST: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
+        let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        umask(mask);
+        mask.bits() as _
+    });
+    *FIRST
+}
+
+/// The call of a command that would inherit this process's descriptors, and why it cannot be
+/// replayed, if so.
+pub fn shell_call(argv: Vec<String>) -> Result<(Call, Option<Miss>), Miss> {
+    let identity =
+        |stream: &dyn AsFd| fstat(stream.as_fd()).ok().map(|found| (found.st_dev, found.st_ino));
+    let (stdout, stderr) = (identity(&io::stdout()), identity(&io::stderr()));
+    let streams = if stdout == stderr { Streams::Merged } else { Streams::Separate };
+    let obstacle = if !stdin_is_null() {
+        Some("stdin is not /dev/null".to_owned())
+    } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
+        Some("its output goes to a terminal".to_owned())
+    } else {
+        inherited_descriptor().map(|number| format!("it inherits descriptor {number}"))
+    };
+    Ok((current_call(argv, streams)?, obstacle.map(Miss::NoCandidate)))
+}
+
+fn stdin_is_null() -> bool {
+    matches!((fstat(io::stdin()), stat("/dev/null")), (Ok(stdin), Ok(null)) if stdin.st_rdev == null.st_rdev)
+}
+
+/// Must be called before this process opens anything itself.
+fn inherited_descriptor() -> Option<i32> {
+    let numbers: Vec<i32> = fs::read_dir("/dev/fd")
+        .ok()?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    // The listing's own descriptor is closed by now.
+    numbers
+        .into_iter()
+        .find(|number| *number > 2 && fs::metadata(format!("/dev/fd/{number}")).is_ok())
+}

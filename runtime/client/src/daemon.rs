@@ -1,0 +1,66 @@
+//! A connection to the daemon. Nothing on it waits without a limit.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use toolahead_model::{Reply, Request, wire};
+use toolahead_store::{Door, Project};
+
+use crate::fifo::Fifos;
+
+/// How long a daemon may stay silent before it counts as hung. It speaks at least five times as often.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(crate) trait Link: Read + Write + Send {
+    fn wait_up_to(&mut self, limit: Duration) -> io::Result<()>;
+}
+
+impl Link for std::os::unix::net::UnixStream {
+    fn wait_up_to(&mut self, limit: Duration) -> io::Result<()> {
+        self.set_read_timeout(Some(limit))
+    }
+}
+
+pub struct Daemon {
+    link: Box<dyn Link>,
+}
+
+impl Daemon {
+    /// Connects over the socket, or over the FIFOs where the caller's own sandbox closes sockets.
+    pub fn connect(project: &Project) -> io::Result<Self> {
+        let door = Door::of(project);
+        match Self::at(&door.socket()) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                // Still "denied", so that nobody starts a daemon from inside that sandbox.
+                Ok(Self { link: Box::new(Fifos::open(&door).map_err(|_| error)?) })
+            }
+            connected => connected,
+        }
+    }
+
+    pub(crate) fn at(socket: &Path) -> io::Result<Self> {
+        let stream = Door::connect(socket)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self { link: Box::new(stream) })
+    }
+
+    /// Sets how long `receive` and `ask` wait for a reply.
+    pub fn wait_up_to(&mut self, limit: Duration) -> io::Result<()> {
+        self.link.wait_up_to(limit.max(Duration::from_millis(1)))
+    }
+
+    pub fn send(&mut self, request: &Request) -> io::Result<()> {
+        wire::send(&mut *self.link, request)
+    }
+
+    pub fn receive(&mut self) -> io::Result<Reply> {
+        wire::receive(&mut *self.link)
+    }
+
+    pub fn ask(&mut self, request: &Request) -> io::Result<Reply> {
+        self.send(request)?;
+        self.receive()
+    }
+}

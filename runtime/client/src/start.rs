@@ -1,0 +1,91 @@
+//! Starting the daemon on first use, and stopping it.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::process::{Command, Stdio};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use toolahead_model::{Reply, Request};
+use toolahead_store::{Door, Project};
+
+use crate::daemon::{Daemon, PATIENCE};
+
+const LOG_LIMIT: u64 = 1 << 20;
+const STOP_WAIT: Duration = Duration::from_secs(20);
+
+/// Connects, starting a daemon in the background if there is none and `TOOLAHEAD_AUTOSTART` is not 0.
+pub fn start_daemon(project: &Project) -> io::Result<Daemon> {
+    match Daemon::connect(project) {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+                && std::env::var_os("TOOLAHEAD_AUTOSTART").is_none_or(|setting| setting != "0") =>
+        {
+            spawn(project)
+        }
+        connected => connected,
+    }
+}
+
+/// Hands over requests that have no reply.
+pub fn notify(project: &Project, requests: &[Request]) -> io::Result<()> {
+    let mut daemon = start_daemon(project)?;
+    requests.iter().try_for_each(|request| daemon.send(request))
+}
+
+/// Stops the project's daemon, whatever its version, and says whether there was one.
+pub fn stop_daemons(project: &Project) -> io::Result<bool> {
+    let mut stopped = false;
+    for socket in Door::of(project).all_sockets() {
+        let Ok(mut daemon) = Daemon::at(&socket) else { continue };
+        daemon.wait_up_to(STOP_WAIT)?;
+        match daemon.ask(&Request::Stop) {
+            Ok(Reply::Done) => stopped = true,
+            Ok(other) => return Err(io::Error::other(format!("it answered {other:?}"))),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                return Err(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
+            }
+            // It was leaving already.
+            Err(_) => stopped = true,
+        }
+    }
+    Ok(stopped)
+}
+
+fn spawn(project: &Project) -> io::Result<Daemon> {
+    project.create().map_err(io::Error::other)?;
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["serve", "--background", "--workspace"])
+        .arg(project.workspace())
+        .env("TOOLAHEAD_HOME", project.home())
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(open_log(project)?)
+        .spawn()?;
+    let started = Instant::now();
+    let connected = loop {
+        // It ends well only if another daemon got there first.
+        let failed = child.try_wait()?.is_some_and(|status| !status.success());
+        match Daemon::connect(project) {
+            Err(_) if !failed && started.elapsed() < 2 * PATIENCE => {
+                sleep(Duration::from_millis(1))
+            }
+            connected => break connected,
+        }
+    };
+    // A long-lived caller would otherwise keep it as a zombie.
+    let _ = thread::Builder::new().spawn(move || child.wait());
+    connected
+}
+
+fn open_log(project: &Project) -> io::Result<File> {
+    let log = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(project.state_dir().join("daemon.log"))?;
+    if log.metadata()?.len() > LOG_LIMIT {
+        log.set_len(0)?;
+    }
+    Ok(log)
+}

@@ -1,0 +1,53 @@
+//! SHA-256 of files and of a run's inputs.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+
+use sha2::{Digest as _, Sha256};
+use toolahead_model::{Digest, FileKind, Input, Seen};
+
+/// Hashes the first `size` bytes of `file`. Its stamp vouches for there being no more.
+pub fn hash_file(file: &File, size: u64) -> io::Result<Digest> {
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; size.min(1 << 16) as usize];
+    let mut offset = 0;
+    while offset < size {
+        let count = file.read_at(&mut buffer, offset)?;
+        if count == 0 {
+            break;
+        }
+        hasher.update(&buffer[..count]);
+        offset += count as u64;
+    }
+    Ok(Digest(hasher.finalize().into()))
+}
+
+/// The name of the state that a run saw: equal hashes mean equal inputs.
+pub fn snapshot_hash(inputs: &[Input]) -> Digest {
+    let mut sorted: Vec<&Input> = inputs.iter().collect();
+    sorted.sort_unstable_by_key(|input| input.path.as_os_str());
+    let mut hasher = Sha256::new();
+    for Input { path, seen } in sorted {
+        hasher.update(path.as_os_str().as_bytes());
+        match seen {
+            Seen::Absent => hasher.update(b"\0a"),
+            Seen::Unreachable => hasher.update(b"\0u"),
+            Seen::Present { stamp, listing, .. } => {
+                hasher.update([0, stamp.kind as u8]);
+                hasher.update(stamp.mode.to_le_bytes());
+                hasher.update(stamp.inode.to_le_bytes());
+                if stamp.kind != FileKind::Directory {
+                    hasher.update(stamp.size.to_le_bytes());
+                    hasher.update(stamp.mtime.0.to_le_bytes());
+                    hasher.update(stamp.ctime.0.to_le_bytes());
+                }
+                let entries = listing.as_ref().map_or(&[][..], |listing| &listing.entries);
+                hasher.update((entries.len() as u64).to_le_bytes());
+                hasher.update(entries);
+            }
+        }
+    }
+    Digest(hasher.finalize().into())
+}

@@ -1,0 +1,183 @@
+//! Comparing a run's inputs with the live files. This, never a watcher, is the evidence for a hit.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::thread;
+
+use nix::fcntl::OFlag;
+use nix::unistd::{AccessFlags, access};
+use toolahead_model::{FileKind, Input, Listing, Location, Miss, Prepared, Seen, Stamp};
+
+use crate::hash::hash_file;
+use crate::listing::{entries, list};
+use crate::search::mentions;
+use crate::stamp::{lstat, observe, same_identity, stamp_of};
+
+/// With fewer inputs a second thread costs more than it saves.
+const INPUTS_PER_THREAD: usize = 400;
+
+/// Whether an agent's own sandbox creates an empty entry of this name while a command runs.
+pub fn is_placeholder(name: &OsStr) -> bool {
+    const NAMES: [&str; 16] = [
+        ".aws",
+        ".git",
+        ".bash_profile",
+        ".bashrc",
+        ".profile",
+        ".zprofile",
+        ".zshrc",
+        ".gitconfig",
+        ".gitmodules",
+        ".ripgreprc",
+        ".idea",
+        ".vscode",
+        ".mcp.json",
+        ".claude",
+        ".codex",
+        ".agents",
+    ];
+    NAMES.iter().any(|known| name == *known)
+}
+
+/// What the caller's own presence adds to directories. Listings excuse that and placeholders,
+/// unless the output names them.
+#[derive(Default)]
+pub struct Caller {
+    /// Device and inode of the files that the caller's stdout and stderr are redirected to.
+    pub redirects: Vec<(u64, u64)>,
+}
+
+struct Excuses<'a> {
+    caller: &'a Caller,
+    output: &'a Path,
+}
+
+/// Checks, with the rights of this process, that running the command now would read the same and
+/// could write where the run wrote.
+pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
+    if prepared.inputs.is_empty() {
+        return Err(Miss::SandboxFailed("the trace is empty".to_owned()));
+    }
+    let excuses = Excuses { caller, output: &prepared.output.file };
+    let check_all = |inputs: &[Input]| inputs.iter().try_for_each(|input| check(input, &excuses));
+    let threads = match prepared.inputs.len() / INPUTS_PER_THREAD {
+        0 | 1 => 1,
+        wanted => thread::available_parallelism().map_or(1, usize::from).min(wanted).min(8),
+    };
+    thread::scope(|scope| {
+        let mut shares = prepared.inputs.chunks(prepared.inputs.len().div_ceil(threads));
+        let own = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares
+            .map(|share| {
+                thread::Builder::new().spawn_scoped(scope, || check_all(share)).or(Err(share))
+            })
+            .collect();
+        check_all(own)?;
+        others.into_iter().try_for_each(|other| match other {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(share) => check_all(share),
+        })
+    })?;
+    prepared.writes.iter().try_for_each(|Location(path)| match access(path, AccessFlags::W_OK) {
+        Ok(()) | Err(nix::Error::ENOENT) => Ok(()),
+        Err(_) => Err(Miss::NoRight(format!("write {}", path.display()))),
+    })
+}
+
+/// The first of `inputs` that no longer holds: a reason to start again, not evidence for a hit.
+pub fn changed_input<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Miss> {
+    let caller = Caller::default();
+    let excuses = Excuses { caller: &caller, output: Path::new("/dev/null") };
+    inputs.into_iter().find_map(|input| check(input, &excuses).err())
+}
+
+fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
+    let changed = |how: &str| Miss::InputChanged(format!("{} {how}", path.display()));
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::PermissionDenied => Miss::NoRight(format!("read {}", path.display())),
+        io::ErrorKind::NotFound => changed("was removed"),
+        _ => changed(&format!("cannot be checked: {error}")),
+    };
+    let Seen::Present { stamp, opened, content, listing } = seen else {
+        return match observe(path).map_err(failed)? {
+            now if now == *seen => Ok(()),
+            Seen::Present { .. } => Err(changed("was created")),
+            _ => Err(changed("is under a folder whose rights changed")),
+        };
+    };
+    // Opening proves the caller's right to read, which `access` does not under Landlock or Seatbelt.
+    let file = (*opened || content.is_some()).then(|| open(path)).transpose().map_err(failed)?;
+    let metadata = file.as_ref().map_or_else(|| fs::symlink_metadata(path), File::metadata);
+    let now = stamp_of(&metadata.map_err(failed)?);
+    if !same_identity(stamp, &now) {
+        return Err(changed(if stamp.mode == now.mode {
+            "was changed"
+        } else {
+            "has another mode"
+        }));
+    }
+    if let (Some(digest), Some(file)) = (content, &file)
+        && hash_file(file, now.size).map_err(failed)? != *digest
+    {
+        return Err(changed("was changed through a memory mapping"));
+    }
+    match listing {
+        Some(listing) if listing.ctime != Some(now.ctime) => {
+            check_listing(path, listing, &list(path).map_err(failed)?, excuses)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    OpenOptions::new().read(true).custom_flags(flags.bits()).open(path)
+}
+
+fn check_listing(
+    path: &Path,
+    then: &Listing,
+    now: &Listing,
+    excuses: &Excuses,
+) -> Result<(), Miss> {
+    if then.entries == now.entries {
+        return Ok(());
+    }
+    let changed = |name: &OsStr, how: &str| {
+        Err(Miss::InputChanged(format!("{} {how} a listed folder", path.join(name).display())))
+    };
+    let then: BTreeSet<_> = entries(then).collect();
+    let now: BTreeSet<_> = entries(now).collect();
+    if let Some((_, name)) = then.difference(&now).next() {
+        return changed(name, "left");
+    }
+    match now.difference(&then).find(|(_, name)| !excuses.covers(path, name)) {
+        Some((_, name)) => changed(name, "appeared in"),
+        None => Ok(()),
+    }
+}
+
+impl Excuses<'_> {
+    fn covers(&self, directory: &Path, name: &OsStr) -> bool {
+        let path = directory.join(name);
+        let Ok(Some(stamp)) = lstat(&path) else { return false };
+        let placeholder = is_placeholder(name);
+        let redirect = self.caller.redirects.contains(&(stamp.device, stamp.inode));
+        (placeholder || redirect)
+            && is_empty(&path, &stamp)
+            && matches!(mentions(self.output, name.as_bytes()), Ok(false))
+    }
+}
+
+fn is_empty(path: &Path, stamp: &Stamp) -> bool {
+    match stamp.kind {
+        FileKind::Directory => fs::read_dir(path).is_ok_and(|mut inside| inside.next().is_none()),
+        FileKind::File | FileKind::Special => stamp.size == 0,
+        FileKind::Link => false,
+    }
+}
