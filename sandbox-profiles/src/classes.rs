@@ -1,0 +1,124 @@
+//! The class of a path.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::Profile;
+
+/// How a path is treated. Where two entries name one path, the later variant wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// Validated; a write is taint.
+    ReadOnly,
+    Volatile,
+    /// Validated and applied.
+    Exact,
+    ContentAddressed,
+    Scratch,
+    Protected,
+    Redacted,
+    Secret,
+}
+
+impl Class {
+    pub fn is_writable(self) -> bool {
+        matches!(self, Self::Exact | Self::ContentAddressed | Self::Scratch)
+    }
+}
+
+/// A profile made quick to ask, one name at a time.
+///
+/// Building a `GlobSet` of these entries would take longer than starting the sandbox, so wildcards
+/// are matched directly.
+pub struct Classes {
+    plain: HashMap<OsString, Class>,
+    wild: Vec<Wild>,
+    /// The workspace and the homes: what holds one of these is no tool's scratch folder.
+    anchors: Vec<PathBuf>,
+}
+
+struct Wild {
+    class: Class,
+    base: PathBuf,
+    parts: Vec<Vec<u8>>,
+}
+
+impl Classes {
+    pub fn new(profile: &Profile) -> Self {
+        let mut plain = HashMap::new();
+        let mut wild = Vec::new();
+        for entry in &profile.entries {
+            if entry.glob.is_empty() {
+                let class = plain.entry(entry.base.clone().into_os_string()).or_insert(entry.class);
+                *class = entry.class.max(*class);
+            } else {
+                let parts = entry.glob.split('/').map(|part| part.as_bytes().to_vec()).collect();
+                wild.push(Wild { class: entry.class, base: entry.base.clone(), parts });
+            }
+        }
+        let places = &profile.places;
+        let anchors = [&places.workspace].into_iter().chain(&places.homes).cloned().collect();
+        Self { plain, wild, anchors }
+    }
+
+    /// The class of `path`, given that of its parent.
+    pub fn below(&self, parent: Class, path: &Path) -> Class {
+        let wild = self.wild.iter().filter(|wild| wild.matches(path)).map(|wild| wild.class);
+        let own = wild.chain(self.plain.get(path.as_os_str()).copied()).max();
+        match (parent, own) {
+            (Class::Secret, _) => Class::Secret,
+            (_, None) => parent,
+            (_, Some(Class::Scratch | Class::ContentAddressed))
+                if self.anchors.iter().any(|anchor| anchor.starts_with(path)) =>
+            {
+                if path == self.anchors[0] { Class::Exact } else { parent }
+            }
+            (Class::Protected, Some(own)) if path != self.anchors[0] => own.max(Class::Protected),
+            (_, Some(own)) => own,
+        }
+    }
+
+    pub fn of(&self, path: &Path) -> Class {
+        path.parent().map_or(Class::ReadOnly, |parent| self.below(self.of(parent), path))
+    }
+}
+
+impl Wild {
+    fn matches(&self, path: &Path) -> bool {
+        // Nearly every path fails on its last name, which is cheap to try.
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let name = bytes.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        self.parts.last().is_some_and(|last| matches_name(last, name))
+            && path.strip_prefix(&self.base).is_ok_and(|rest| {
+                let names: Vec<&[u8]> = rest.iter().map(|name| name.as_encoded_bytes()).collect();
+                matches_names(&self.parts, &names)
+            })
+    }
+}
+
+fn matches_names(parts: &[Vec<u8>], names: &[&[u8]]) -> bool {
+    match (parts, names) {
+        ([], _) => names.is_empty(),
+        ([any, rest @ ..], _) if any == b"**" => {
+            (0..=names.len()).any(|skipped| matches_names(rest, &names[skipped..]))
+        }
+        ([part, rest @ ..], [name, deeper @ ..]) => {
+            matches_name(part, name) && matches_names(rest, deeper)
+        }
+        (_, []) => false,
+    }
+}
+
+fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
+    match (pattern, name) {
+        ([], _) => name.is_empty(),
+        ([b'*', rest @ ..], _) => {
+            (0..=name.len()).any(|skipped| matches_name(rest, &name[skipped..]))
+        }
+        ([wanted, rest @ ..], [byte, more @ ..]) => {
+            (wanted == byte || *wanted == b'?') && matches_name(rest, more)
+        }
+        (_, []) => false,
+    }
+}

@@ -1,0 +1,171 @@
+//! The path rules of the data files, bound to one call's workspace, home and variables.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toolahead_model::Environment;
+
+use crate::Class;
+
+/// Entries by class, in the form that `toolchains.toml` explains.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PathRules {
+    pub writable: Vec<String>,
+    pub scratch: Vec<String>,
+    pub content_addressed: Vec<String>,
+    pub volatile: Vec<String>,
+    pub protected: Vec<String>,
+    pub secret: Vec<String>,
+    pub redacted: Vec<String>,
+}
+
+impl PathRules {
+    pub fn built_in() -> Vec<Self> {
+        let files = [include_str!("../system.toml"), include_str!("../toolchains.toml")];
+        let tables = files.into_iter().flat_map(|text| {
+            toml::from_str::<BTreeMap<String, Self>>(text)
+                .expect("the data files are checked by a test")
+        });
+        tables.map(|(_, rules)| rules).collect()
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (Class, &String)> {
+        let lists = [
+            (Class::Exact, &self.writable),
+            (Class::Scratch, &self.scratch),
+            (Class::ContentAddressed, &self.content_addressed),
+            (Class::Volatile, &self.volatile),
+            (Class::Protected, &self.protected),
+            (Class::Secret, &self.secret),
+            (Class::Redacted, &self.redacted),
+        ];
+        lists.into_iter().flat_map(|(class, list)| list.iter().map(move |entry| (class, entry)))
+    }
+}
+
+/// What the beginnings of entries stand for. All are real paths.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    pub workspace: PathBuf,
+    /// The call's home and the daemon's, so that setting `HOME` uncovers no secret.
+    pub homes: Vec<PathBuf>,
+    pub temps: Vec<PathBuf>,
+    pub git_dir: Option<PathBuf>,
+    pub state: PathBuf,
+}
+
+/// One entry with its beginning filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub class: Class,
+    /// The part before the first wildcard, with links resolved.
+    pub base: PathBuf,
+    /// The rest; empty if there is no wildcard.
+    pub glob: String,
+}
+
+/// What one run may touch.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub places: Places,
+    pub(crate) entries: Vec<Entry>,
+}
+
+impl Profile {
+    /// `resolve` follows the links in a path that may not exist.
+    pub fn new(
+        rules: &[PathRules],
+        places: Places,
+        env: &Environment,
+        mut resolve: impl FnMut(&Path) -> PathBuf,
+    ) -> Self {
+        let mut entries = Vec::new();
+        for (class, text) in rules.iter().flat_map(PathRules::entries) {
+            let (starts, rest) = beginnings(text, &places, env);
+            let wildcard =
+                rest.find(['*', '?']).map(|at| rest[..at].rfind('/').map_or(0, |slash| slash + 1));
+            let (literal, glob) = rest.split_at(wildcard.unwrap_or(rest.len()));
+            for start in starts {
+                let base = resolve(&start.join(literal.trim_matches('/')));
+                let entry = Entry { class, base, glob: glob.trim_end_matches('/').to_owned() };
+                if !entries.contains(&entry) {
+                    entries.push(entry);
+                }
+            }
+        }
+        Self { places, entries }
+    }
+
+    /// The paths of one class that have no wildcard.
+    pub fn paths(&self, class: Class) -> impl Iterator<Item = &Path> {
+        let plain =
+            self.entries.iter().filter(move |entry| entry.class == class && entry.glob.is_empty());
+        plain.map(|entry| entry.base.as_path())
+    }
+
+    /// The folders in which entries of one class have a wildcard.
+    pub fn wildcard_bases(&self, class: Class) -> impl Iterator<Item = &Path> {
+        let wild =
+            self.entries.iter().filter(move |entry| entry.class == class && !entry.glob.is_empty());
+        wild.map(|entry| entry.base.as_path())
+    }
+
+    /// The places in which, or somewhere below which, a run may write.
+    pub fn writable_bases(&self) -> impl Iterator<Item = &Path> {
+        let writable = self.entries.iter().filter(|entry| entry.class.is_writable());
+        writable.map(|entry| entry.base.as_path()).filter(|base| base.parent().is_some())
+    }
+
+    /// Whether `folder` must exist for some cache to, as `~/.config` must for Go's.
+    pub fn leads_to_writable(&self, folder: &Path) -> bool {
+        self.writable_bases().any(|base| base.starts_with(folder))
+    }
+}
+
+/// The folders that the first name of an entry stands for, and the rest of it.
+fn beginnings<'a>(text: &'a str, places: &Places, env: &Environment) -> (Vec<PathBuf>, &'a str) {
+    let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+    let starts = match first {
+        "" => vec!["/".into()],
+        "**" => return (vec!["/".into()], text),
+        "~" => places.homes.clone(),
+        "$WORKSPACE" => vec![places.workspace.clone()],
+        "$TEMP" => places.temps.clone(),
+        "$GITDIR" => places.git_dir.iter().cloned().collect(),
+        "$STATE" => vec![places.state.clone()],
+        _ => match first.strip_prefix('$') {
+            Some(name) => {
+                let value = env.get(name).map(PathBuf::from);
+                value
+                    .filter(|path| path.is_absolute() && !path.starts_with("/dev/null"))
+                    .into_iter()
+                    .collect()
+            }
+            None => return (vec![places.workspace.clone()], text),
+        },
+    };
+    (starts, rest)
+}
+
+/// An `.npmrc` without its auth lines, or `None` if it has none.
+pub fn redact(content: &[u8]) -> Option<Vec<u8>> {
+    let is_auth = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line).to_ascii_lowercase();
+        let (key, value) = line.split_once('=').unwrap_or((&line, ""));
+        let login_in_url = value.split_once("://").is_some_and(|(_, url)| {
+            url.split('/').next().is_some_and(|authority| authority.contains('@'))
+        });
+        login_in_url
+            || key.trim() == "key"
+            || ["_auth", "_password"].iter().any(|mark| key.contains(mark))
+    };
+    let lines = content.split_inclusive(|byte| *byte == b'\n');
+    let kept: Vec<u8> = lines.filter(|line| !is_auth(line)).flatten().copied().collect();
+    (kept.len() != content.len()).then_some(kept)
+}
+
+#[cfg(test)]
+#[path = "rules_tests.rs"]
+mod tests;
