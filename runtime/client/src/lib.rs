@@ -6,6 +6,7 @@ mod call;
 mod claim;
 mod daemon;
 mod fifo;
+pub mod reads;
 mod start;
 
 pub use call::{current_call, shell_call};

@@ -65,8 +65,6 @@ pub struct Ticket(pub u64);
 /// a file, which an agent's sandbox may be hiding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// An MCP server started, so a read run ahead has someone to ask for it.
-    Attached,
     /// Asks for the result of a real call, with the client's values of [`SEARCH_VARIABLES`].
     Claim { call: ReadCall, variables: [Option<OsString>; 4] },
     /// Goes on waiting for the result of a claim.

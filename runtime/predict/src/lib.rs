@@ -7,6 +7,7 @@ mod cost;
 mod history;
 mod predictor;
 mod rank;
+pub mod reads;
 mod schedule;
 mod session;
 

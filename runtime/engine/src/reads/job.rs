@@ -1,0 +1,110 @@
+//! The life of one read ahead: run, wait for the real call, check the inputs, answer.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use toolahead_model::reads::ReadCall;
+
+use super::cache::Cache;
+use super::cost::Sample;
+use super::figures::Figure;
+use super::inputs::Inputs;
+use crate::metrics::{Tool, Waste};
+
+/// How long a result waits for its call where no hook reports the end of the turn.
+const LIFETIME: Duration = Duration::from_secs(120);
+
+/// How often a job that is giving way looks whether it may go on.
+const GIVE_WAY_STEP: Duration = Duration::from_millis(2);
+
+/// What a search says when it could not read a file.
+const UNSEARCHED: &str = " file(s) could not be searched";
+
+/// Where a real call waits. Dropping it is a miss.
+pub(super) type Claimant = Sender<Answer>;
+
+pub(super) enum Answer {
+    Valid { text: String, native: Duration },
+    Changed,
+}
+
+pub(super) struct Job {
+    cache: Arc<Cache>,
+    id: u64,
+    call: ReadCall,
+    /// Brings at most one claimant. Closed without one, it cancels the job.
+    inbox: Receiver<Claimant>,
+}
+
+struct Outcome {
+    text: String,
+    inputs: Inputs,
+    cost: Sample,
+}
+
+impl Job {
+    pub fn new(cache: Arc<Cache>, id: u64, call: ReadCall, inbox: Receiver<Claimant>) -> Self {
+        Self { cache, id, call, inbox }
+    }
+
+    pub fn run(self) {
+        let (tool, began, mut claimant) = (Tool::of(&self.call), Instant::now(), None);
+        let outcome = self.read(&mut claimant);
+        let wall = began.elapsed();
+        self.cache.figures.add(Figure::Ended { tool, wall });
+        self.cache.finished(self.id, &self.call, outcome.as_ref().map(|outcome| outcome.cost));
+        let served = outcome.map_or(Err(Waste::Unused), |outcome| self.serve(outcome, claimant));
+        if let Err(waste) = served {
+            let cpu = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(wall, Duration::from);
+            self.cache.figures.add(Figure::Wasted { tool, waste, wall, cpu });
+        }
+    }
+
+    fn serve(&self, outcome: Outcome, claimant: Option<Claimant>) -> Result<(), Waste> {
+        let Some(claimant) = claimant.or_else(|| self.inbox.recv_timeout(LIFETIME).ok()) else {
+            self.cache.expire(self.id);
+            return Err(Waste::Unused);
+        };
+        // Only now, after the real call was made: what changed before it must not be missed.
+        if !outcome.inputs.unchanged() {
+            let _ = claimant.send(Answer::Changed);
+            return Err(Waste::Invalidated);
+        }
+        let answer = Answer::Valid { text: outcome.text, native: outcome.cost.call };
+        claimant.send(answer).map_err(|_| Waste::Unused)
+    }
+
+    /// `None` if the read failed or was cancelled. The real call then finds its own error.
+    fn read(&self, claimant: &mut Option<Claimant>) -> Option<Outcome> {
+        let mut inputs = Inputs::default();
+        let (began, mut ours) = (Instant::now(), Duration::ZERO);
+        let text = self.cache.workspace.read_observed(&self.call, &mut |path, source| {
+            let interrupted = Instant::now();
+            self.give_way(claimant)?;
+            inputs.add(path, source, &self.cache.mappings)?;
+            ours += interrupted.elapsed();
+            ControlFlow::Continue(())
+        });
+        let cost = Sample { call: began.elapsed() - ours, check: Some(inputs.cost()) };
+        // An I/O error in one file of a search may not come again, and no stamp would tell.
+        let text = text.ok().filter(|text| !text.contains(UNSEARCHED))?;
+        Some(Outcome { text, inputs, cost })
+    }
+
+    /// Waits while a real read is running, unless a real call is waiting for this one.
+    fn give_way(&self, claimant: &mut Option<Claimant>) -> ControlFlow<()> {
+        while claimant.is_none() {
+            let pause = if self.cache.real_call_running() { GIVE_WAY_STEP } else { Duration::ZERO };
+            match self.inbox.recv_timeout(pause) {
+                Ok(arrived) => *claimant = Some(arrived),
+                Err(RecvTimeoutError::Timeout) if pause.is_zero() => break,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return ControlFlow::Break(()),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
