@@ -53,6 +53,12 @@ impl Pattern {
         self.words.first().map(String::as_str).filter(|program| !program.contains('*'))
     }
 
+    /// Whether it says anything about the program. One that does not would be `allow --any`
+    /// without the need for strict isolation.
+    pub fn names_a_program(&self) -> bool {
+        self.words.first().is_some_and(|program| program.contains(char::is_alphanumeric))
+    }
+
     /// Whether the pattern is all of `argv`, as spelled. For rules that widen.
     pub fn matches(&self, argv: &[&str]) -> bool {
         words_match(&self.words, argv)

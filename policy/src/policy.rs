@@ -113,6 +113,11 @@ impl Policy {
         self.approved.iter().map(|entry| (entry.text.as_str(), &entry.line))
     }
 
+    /// The lines in .prefetch-replay.json.
+    pub fn repository(&self) -> impl Iterator<Item = &str> {
+        self.repository.iter().map(|entry| entry.text.as_str())
+    }
+
     /// The names that the shell shim should wrap, as the agent would type them. They are users'
     /// text: some hold a `/`, and any may hold characters that a function's name cannot.
     pub fn programs(&self) -> BTreeSet<String> {

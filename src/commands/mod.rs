@@ -5,3 +5,4 @@ pub mod mcp;
 pub mod relay;
 pub mod reports;
 pub mod rules;
+mod trust;

@@ -85,6 +85,17 @@ pub struct Paths {
     pub cache: Vec<PathBuf>,
 }
 
+impl Config {
+    /// Whether anything in it needs trust.
+    pub fn widens(&self) -> bool {
+        let starts = !self.services.is_empty() || !self.commands.is_empty();
+        starts
+            || !self.allow.is_empty()
+            || !self.paths.scratch.is_empty()
+            || !self.paths.cache.is_empty()
+    }
+}
+
 impl Paths {
     /// The same paths made absolute: `~` is `home`, and the rest start at `workspace`.
     pub fn resolve(&self, workspace: &Path, home: &Path) -> Self {

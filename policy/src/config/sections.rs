@@ -243,6 +243,10 @@ fn patterns(reader: &mut Reader, table: &DeTable, key: &str) -> Vec<Pattern> {
     let texts = reader.strings(table, key).into_iter();
     texts
         .filter_map(|(text, at)| match Pattern::new(text) {
+            Ok(pattern) if key == "allow" && !pattern.names_a_program() => reader.error(
+                at,
+                format!("\"{text}\" in `allow` is too broad; begin it with a program's name"),
+            ),
             Ok(pattern) => Some(pattern),
             Err(cause) => {
                 reader.error(at, format!("\"{text}\" in `{key}` cannot be used: {cause}"))

@@ -2,10 +2,20 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod audit;
 mod door;
+mod files;
 mod history;
+mod loader;
 mod project;
+mod rules;
+mod trust;
 
+pub use audit::{AuditEntry, AuditLog, Fate};
 pub use door::Door;
+pub use files::FileError;
 pub use history::{HistoryError, HistoryFile};
+pub use loader::{LoadedPolicy, ensure_wait};
 pub use project::{Project, ProjectError};
+pub use rules::{ReplayList, RulesFile};
+pub use trust::{ConfigBytes, Trust};
