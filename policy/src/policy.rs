@@ -160,7 +160,8 @@ impl Policy {
 
     /// The `[commands]` entries that match anything in a line, whatever else the policy says of it.
     pub fn declared(&self, line: &str) -> Vec<&CommandRule> {
-        let Ok(line) = shell::parse(line) else { return Vec::new() };
+        let parsed = (!self.config.commands.is_empty()).then(|| shell::parse(line));
+        let Some(Ok(line)) = parsed else { return Vec::new() };
         let argvs: Vec<_> = line.commands.iter().map(texts).collect();
         self.declaring(&reached(argvs.iter().map(Vec::as_slice), 0).unwrap_or_default())
     }

@@ -22,6 +22,13 @@ pub enum Command {
     Trust(Trust),
     /// Withdraw the approval of toolahead.toml
     Untrust(Target),
+    /// Runs a service for the daemon, and ends it when stdin closes.
+    #[command(hide = true)]
+    Keep {
+        #[arg(long)]
+        log: Option<PathBuf>,
+        command: String,
+    },
 }
 
 #[derive(Args)]
@@ -85,6 +92,9 @@ impl Command {
             Self::Trust(Trust { dry_run: true, target }) => trust::review(&target.project()?)?,
             Self::Trust(Trust { dry_run: false, target }) => trust::approve(&target.created()?)?,
             Self::Untrust(target) => trust::revoke(&target.created()?)?,
+            Self::Keep { log, command } => {
+                return Ok(toolahead_services::keep(&command, log.as_deref())?.into());
+            }
         };
         // The change is made; a reader that has gone away is no failure.
         _ = std::io::Write::write_all(&mut std::io::stdout(), report.as_bytes());

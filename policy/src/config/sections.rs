@@ -123,6 +123,8 @@ fn service(reader: &mut Reader, entry: &Named) -> Option<Service> {
         if matches!(ready, Some(Ready::Alive | Ready::Command(_))) {
             let message = "`warm_routes` needs an address; add ready.port or ready.http".to_owned();
             return reader.error(at, message);
+        } else if matches!(&ready, Some(Ready::Http(url)) if url.tls) {
+            reader.warn(at, format!("\"{route}\" is not warmed: only http:// servers are"));
         } else if route.eq_ignore_ascii_case("auto") {
             auto_routes = true;
         } else if route.starts_with('/') {

@@ -95,6 +95,8 @@ pub struct Command {
     /// Whether it stands in an `if`, `case`, loop, function or substitution, and so may run any
     /// number of times.
     pub nested: bool,
+    /// Whether it stands in a branch, a loop's body or a function, and so may not run at all.
+    pub conditional: bool,
 }
 
 impl Command {

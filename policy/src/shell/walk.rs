@@ -27,6 +27,7 @@ pub fn line(text: &str) -> Walked<Line> {
         stages: 1,
         background: false,
         nested: false,
+        conditional: false,
     };
     walk.program(&program, &top)?;
     Ok(Line { commands: walk.commands, simple: is_simple(&program) })
@@ -129,7 +130,7 @@ impl Walk {
                 self.compound(compound, &around)
             }
             ast::Command::Function(function) => {
-                around.nested = true;
+                (around.nested, around.conditional) = (true, true);
                 self.subshell(|walk| walk.compound(&function.body.0, &around))
             }
             ast::Command::ExtendedTest(..) => {
@@ -172,7 +173,12 @@ impl Walk {
                 lists.extend([&clause.0, &clause.1.list]);
             }
         }
-        let mut around = Command { nested: true, ..around.clone() };
+        let tests_first = matches!(
+            compound,
+            Compound::IfClause(_) | Compound::WhileClause(_) | Compound::UntilClause(_)
+        );
+        let conditional = around.conditional || !tests_first;
+        let mut around = Command { nested: true, conditional, ..around.clone() };
         for list in lists {
             let before = self.dir.clone();
             self.list(list, &around)?;
@@ -180,7 +186,7 @@ impl Walk {
                 // Whether that `cd` happens is decided when the line runs.
                 self.dir = None;
             }
-            around.before = Operator::Sequence;
+            (around.before, around.conditional) = (Operator::Sequence, true);
         }
         Ok(())
     }
