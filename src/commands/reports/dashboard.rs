@@ -1,0 +1,177 @@
+//! A daemon's figures as text. Sections that the daemon did not send are left out.
+
+use serde_json::Value;
+use toolahead_model::printable;
+
+use super::span;
+
+const TIMELINE_ROWS: usize = 8;
+const MISS_REASONS: usize = 4;
+const BAR_WIDTH: f64 = 12.0;
+const LONGEST_LABEL: usize = 60;
+
+const TIMINGS: [(&str, &str); 5] = [
+    ("Agent wait", "agent_wait_ms"),
+    ("Prefetch lead", "prefetch_lead_ms"),
+    ("Replay wait", "replay_wait_ms"),
+    ("Tool wait removed", "measured_tool_saved_ms"),
+    ("End to end", "turn_wall_ms"),
+];
+
+pub fn render(figures: &Value) -> String {
+    let sections = [
+        headline(&figures["stats"]),
+        timings(&figures["latency"]["distributions"]),
+        rates(&figures["stats"]),
+        timeline(&figures["latency"]["recent_tools"]),
+        setup(figures),
+    ];
+    let shown = sections.iter().filter(|lines| !lines.is_empty());
+    // Commands, paths and reasons are other people's text, so every line is escaped.
+    let block =
+        |lines: &Vec<String>| lines.iter().map(|line| printable(line.trim_end()) + "\n").collect();
+    shown.map(block).collect::<Vec<String>>().join("\n")
+}
+
+fn row(name: &str, text: impl std::fmt::Display) -> String {
+    format!("{name:<19}{text}")
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0)
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+fn milliseconds(value: &Value) -> String {
+    value.as_f64().map_or_else(|| "-".to_owned(), |ms| span(ms / 1e3))
+}
+
+fn headline(stats: &Value) -> Vec<String> {
+    let (hits, misses) = (number(&stats["hits"]), number(&stats["misses"]));
+    let (saved, cpu) = (number(&stats["net_saved_s"]), number(&stats["wasted_cpu_s"]));
+    vec![
+        row("Saved", format!("{saved:.1} s, net; {hits} of {} calls replayed", hits + misses)),
+        row("Wasted", format!("{cpu:.1} CPU s in runs that were never used")),
+    ]
+}
+
+fn timings(distributions: &Value) -> Vec<String> {
+    let columns = |cells: [String; 4]| cells.map(|cell| format!("{cell:>9}")).concat();
+    let header = row("", columns(["median", "p95", "total", "count"].map(str::to_owned)));
+    let rows = TIMINGS.iter().map(|(name, key)| {
+        let timing = &distributions[key];
+        let [median, p95, total] =
+            ["p50_ms", "p95_ms", "total_ms"].map(|key| milliseconds(&timing[key]));
+        row(name, columns([median, p95, total, number(&timing["count"]).to_string()]))
+    });
+    std::iter::once(header).chain(rows).collect()
+}
+
+fn rates(stats: &Value) -> Vec<String> {
+    let rate = |key: &str, part: &str, whole: &str, of: &str| match stats[key].as_f64() {
+        Some(rate) => {
+            format!(
+                "{:.0}%: {} of {} {of}",
+                rate * 100.0,
+                number(&stats[part]),
+                number(&stats[whole])
+            )
+        }
+        None => "-".to_owned(),
+    };
+    let mut reasons: Vec<_> = fields(&stats["miss_reasons"]).collect();
+    reasons.sort_by(|a, b| number(b.1).total_cmp(&number(a.1)));
+    let reasons: Vec<_> = (reasons.iter().take(MISS_REASONS))
+        .map(|(kind, count)| format!("{count} {}", kind.replace('_', " ")))
+        .collect();
+    let misses = match reasons.is_empty() {
+        true => "-".to_owned(),
+        false => format!("{} (`toolahead why` has each)", reasons.join(", ")),
+    };
+    vec![
+        row("Acceptance", rate("acceptance_rate", "hits", "scheduled", "runs ahead were used")),
+        row("Delivery", rate("delivery_rate", "replays", "reservations", "offered results held")),
+        row("Misses", misses),
+    ]
+}
+
+fn timeline(recent: &Value) -> Vec<String> {
+    let calls = items(recent);
+    let calls = &calls[calls.len().saturating_sub(TIMELINE_ROWS)..];
+    let waited = |call: &Value| number(&call["tool_phase_ms"]);
+    let saved = |call: &Value| number(&call["measured_tool_saved_ms"]).max(0.0);
+    let longest = calls.iter().map(|call| waited(call) + saved(call)).fold(1.0, f64::max);
+    let bar = |mark: &str, ms: f64| mark.repeat((ms / longest * BAR_WIDTH).round() as usize);
+    let rows = calls.iter().map(|call| {
+        let fate = match (call["hit"] == true, call["miss"].as_str()) {
+            (true, _) => format!("hit, saved {}", milliseconds(&call["measured_tool_saved_ms"])),
+            (false, Some(kind)) => format!("miss, {}", kind.replace('_', " ")),
+            (false, None) => milliseconds(&call["tool_phase_ms"]),
+        };
+        let label = call["label"].as_str().unwrap_or_default();
+        let shown: String = label.chars().take(LONGEST_LABEL).collect();
+        let cut = if shown.len() < label.len() { "…" } else { "" };
+        let (age, bars) =
+            (span(number(&call["age_s"])), bar("█", saved(call)) + &bar("░", waited(call)));
+        format!("{age:>9} ago  {bars:<13} {fate:<24} {shown}{cut}")
+    });
+    let header = (!calls.is_empty()).then(|| row("Recent calls", "█ saved  ░ waited"));
+    header.into_iter().chain(rows).collect()
+}
+
+fn setup(figures: &Value) -> Vec<String> {
+    let mut lines = Vec::new();
+    lines.extend(figures["config"]["workspace"].as_str().map(|path| row("Workspace", path)));
+    if figures["cache"].is_array() {
+        let (running, ready) = (items(&figures["inflight"]).len(), items(&figures["cache"]).len());
+        let slots = number(&figures["config"]["max_expensive"]);
+        lines.push(row(
+            "Runs ahead",
+            format!("{running} in progress (at most {slots}), {ready} prepared"),
+        ));
+    }
+    lines.extend(isolation(&figures["isolation"]));
+    for (name, service) in fields(&figures["services"]) {
+        lines.push(row("Service", format!("{name}: {}", service["state"].as_str().unwrap_or("-"))));
+    }
+    lines.extend(stream_prefetch(&figures["reads"]["gate"]));
+    lines
+}
+
+fn isolation(isolation: &Value) -> Vec<String> {
+    let Some(level) = isolation["level"].as_str() else { return Vec::new() };
+    let summary = match (isolation["view"].as_str(), isolation["reason"].as_str()) {
+        (Some(view), _) => format!("{level}, in the {view} view"),
+        (None, Some(reason)) => format!("{level}; no command runs ahead: {reason}"),
+        (None, None) => format!("{level}; no command runs ahead"),
+    };
+    let guarantees = items(&isolation["guarantees"]).iter().map(|guarantee| {
+        let mark = if guarantee["enforced"] == true { '✓' } else { '✗' };
+        let note = guarantee["note"].as_str().map(|note| format!(" ({note})")).unwrap_or_default();
+        row("", format!("{mark} {}{note}", guarantee["name"].as_str().unwrap_or_default()))
+    });
+    std::iter::once(row("Isolation", summary)).chain(guarantees).collect()
+}
+
+fn stream_prefetch(gate: &Value) -> Option<String> {
+    // Over HTTP the daemon sends no text, so the decision may be a flag alone.
+    let flag = if gate["open"].as_bool()? { "on" } else { "off" };
+    let decision = gate["decision"].as_str().unwrap_or(flag);
+    let measured = gate["ratio"].as_f64().map_or_else(
+        || "no turn measured yet".to_owned(),
+        |ratio| format!("tools take {ratio:.2} of the median turn over {}", number(&gate["turns"])),
+    );
+    let threshold = number(&gate["threshold"]);
+    Some(row("Stream prefetch", format!("{decision} ({measured}; threshold {threshold:.2})")))
+}
+
+#[cfg(test)]
+#[path = "dashboard_tests.rs"]
+mod tests;
