@@ -3,3 +3,4 @@
 //! Internal to ToolAhead: this API may change in any release.
 
 pub mod proxy;
+pub mod relay;

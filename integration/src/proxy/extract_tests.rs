@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use toolahead_model::reads::{ReadCall, ReadFile};
 use toolahead_tools::ToolCall;
 
+use super::extract::{Extractor, Found};
+use super::partial_json::PartialObject;
 use super::sse::EVENT_LIMIT;
-use super::{Extractor, Found, PartialObject};
 
 pub(super) const READ_FILE: &str = "mcp__toolahead__read_file";
 

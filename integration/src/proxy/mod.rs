@@ -23,8 +23,6 @@ use hyper_util::rt::TokioIo;
 use thiserror::Error;
 use toolahead_model::reads::Streamed;
 
-pub use extract::{Extractor, Found};
-pub use partial_json::PartialObject;
 pub use upstream::{Upstream, UpstreamError};
 
 /// What the proxy needs from the daemon. Neither method is called on the path of a stream.
