@@ -1,6 +1,6 @@
 //! The commands that agents put around a check.
 
-use crate::shell::{Command, Source, base_name};
+use crate::shell::{Command, Sink, Source, base_name};
 
 /// They move about or print, and start nothing.
 const STEPS: &[&str] = &[
@@ -26,6 +26,15 @@ pub fn is_harmless(command: &Command) -> bool {
         Some(program) => STEPS.contains(&program) || is_filter(command, FILTERS),
         None => command.words.is_empty(),
     }
+}
+
+/// Whether its output goes to a file that may lie outside the workspace and temp.
+pub fn writes_afar(command: &Command) -> bool {
+    [&command.stdout, &command.stderr].into_iter().any(|sink| {
+        let Sink::File(path) = sink else { return false };
+        let is_near = !path.text.starts_with('/') || path.text.starts_with("/tmp/");
+        !path.literal || !is_near || path.text.contains("..")
+    })
 }
 
 /// Whether the command may accompany one that runs in the sandbox.

@@ -71,7 +71,10 @@ impl Pattern {
         let mut pattern = canonical(&own, false);
         pattern.push("*");
         let by_name = !pattern[0].contains('/');
-        family::layers(argv).iter().any(|argv| {
+        let layers = family::layers(argv);
+        let shortened: Vec<_> =
+            layers.iter().filter_map(|argv| without_runner_options(argv)).collect();
+        layers.into_iter().chain(shortened.iter().map(Vec::as_slice)).any(|argv| {
             let argv = canonical(argv, by_name);
             // `cd scripts && ./e2e.sh` and `/work/scripts/e2e.sh` are `scripts/e2e.sh` too.
             let same_file =
@@ -94,6 +97,13 @@ fn canonical<'a>(argv: &[&'a str], by_name: bool) -> Vec<&'a str> {
         words.remove(1);
     }
     words
+}
+
+/// `npm test` for `npm --silent --prefix web run test`.
+fn without_runner_options<'a>(argv: &[&'a str]) -> Option<Vec<&'a str>> {
+    let program = shell::base_name(argv[0]);
+    let is_runner = matches!(program, "npm" | "pnpm" | "yarn" | "bun" | "make");
+    is_runner.then(|| [&argv[..1], family::task_words(program, &argv[1..])].concat())
 }
 
 fn is_path_suffix(path: &str, suffix: &str) -> bool {

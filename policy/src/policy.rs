@@ -230,6 +230,14 @@ impl Policy {
                 "`{}` is not declared in toolahead.toml. Run the declared command by itself.",
                 shown(argv)
             )),
+            None if subject
+                .commands
+                .iter()
+                .filter_map(|(_, command)| *command)
+                .any(glue::writes_afar) =>
+            {
+                Some("its output may go only to a file in the workspace or in /tmp.".to_owned())
+            }
             None => None,
         };
         let names = rules.iter().map(|rule| rule.name.clone()).collect();

@@ -147,6 +147,7 @@ pub fn nearest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
 fn home_of(key: &str) -> Option<&'static str> {
     match key {
         "match" | "requires" => Some("[commands.NAME]"),
+        "port" | "http" => Some("`ready`, as in ready.port = 3000"),
         "allow" | "deny" => Some("[rules]"),
         "isolation" | "secret" | "read_only" => Some("[sandbox]"),
         _ => None,

@@ -123,7 +123,7 @@ fn judge(argv: &[&str]) -> Option<Family> {
     }
     let tool =
         table::TOOLS.iter().filter(|tool| tool.0 == program).find_map(|(name, words, kind)| {
-            let operand = skip_options(&program, after(&program, arguments, words)?).first();
+            let operand = after(&program, arguments, words)?.first();
             let never = words.is_empty()
                 && operand.is_some_and(|word| table::NEVER_OPERANDS.contains(word));
             (!never).then_some(Family { program: name, kind: *kind })
@@ -163,7 +163,7 @@ fn runner(program: &str, arguments: &[&str]) -> Option<Family> {
 }
 
 /// The arguments of a runner, from its first task on.
-fn task_words<'a, 'w>(program: &str, arguments: &'a [&'w str]) -> &'a [&'w str] {
+pub(crate) fn task_words<'a, 'w>(program: &str, arguments: &'a [&'w str]) -> &'a [&'w str] {
     let mut rest = skip_options(program, arguments);
     if let ("yarn", ["workspace", _, others @ ..]) = (program, rest) {
         rest = others;
@@ -176,7 +176,7 @@ fn task_words<'a, 'w>(program: &str, arguments: &'a [&'w str]) -> &'a [&'w str] 
 
 fn task_kind(task: &str) -> Option<Kind> {
     let task = task.to_ascii_lowercase();
-    let parts: Vec<&str> = task.split([':', '-', '_', '.', '/', '#']).collect();
+    let parts: Vec<&str> = task.split([':', '-', '_', '#']).collect();
     if parts.iter().any(|part| table::NEVER_WORDS.contains(part)) {
         return None;
     }

@@ -29,8 +29,13 @@ pub fn text(line: &str) -> Result<(), ShellError> {
 pub fn tokens(tokens: &[Token]) -> Result<(), ShellError> {
     let (mut depth, mut openers) = (0_usize, 0);
     let mut previous = ";";
-    for token in tokens {
+    let mut in_test = false;
+    for (index, token) in tokens.iter().enumerate() {
         let text = token.to_str();
+        // The operator of a here-document is followed by its tag, then by its body.
+        if index.checked_sub(2).is_none_or(|at| !matches!(tokens[at].to_str(), "<<" | "<<-")) {
+            word(text)?;
+        }
         // `echo if` opens nothing.
         let leads = matches!(
             previous,
@@ -43,6 +48,8 @@ pub fn tokens(tokens: &[Token]) -> Result<(), ShellError> {
             "(" | "{" => (depth, openers) = (depth + 1, openers + 1),
             "if" | "case" | "do" if leads => (depth, openers) = (depth + 1, openers + 1),
             "if" | "case" | "while" | "until" | "for" | "!" | "coproc" => openers += 1,
+            "[[" | "]]" => in_test = text == "[[",
+            "&&" | "||" if in_test => openers += 1,
             ")" | "}" => depth = depth.saturating_sub(1),
             "fi" | "esac" | "done" if leads => depth = depth.saturating_sub(1),
             _ => {}
@@ -54,16 +61,24 @@ pub fn tokens(tokens: &[Token]) -> Result<(), ShellError> {
     within(tokens.iter().filter(|token| token.to_str() == "case").count() <= NESTING_LIMIT)
 }
 
-/// Checked before a word is parsed. Brackets matter only from its first expansion on.
-pub fn word(word: &str) -> Result<(), ShellError> {
-    let mut depth = 0_usize;
-    for byte in word.bytes().skip_while(|byte| *byte != b'$') {
+/// Brackets nest in a word from its first expansion on, or where they come before any quote.
+fn word(word: &str) -> Result<(), ShellError> {
+    let bytes = word.as_bytes();
+    let first = bytes.iter().position(|byte| b"([{'\"".contains(byte));
+    let unquoted = first.filter(|at| !b"'\"".contains(&bytes[*at]));
+    let start = [unquoted, word.find('$')].into_iter().flatten().min().unwrap_or(bytes.len());
+    // The openers, as whether each begins an expansion.
+    let mut open = Vec::new();
+    // After a quote a closer may be mere text, so the expansions around it count as open for good.
+    let mut unsure = 0;
+    for (at, byte) in bytes.iter().enumerate().skip(start) {
         match byte {
-            b'(' | b'{' | b'[' => depth += 1,
-            b')' | b'}' | b']' => depth = depth.saturating_sub(1),
+            b'(' | b'{' | b'[' => open.push(bytes[..at].ends_with(b"$")),
+            b')' | b'}' | b']' => _ = open.pop(),
+            b'\'' | b'"' | b'\\' => unsure += open.extract_if(.., |expands| *expands).count(),
             _ => {}
         }
-        within(depth <= NESTING_LIMIT)?;
+        within(open.len() + unsure <= NESTING_LIMIT)?;
     }
     Ok(())
 }

@@ -144,7 +144,9 @@ impl Line {
 
 /// Parses a line of POSIX shell or bash.
 pub fn parse(line: &str) -> Result<Line, ShellError> {
-    walk::line(line)
+    // The parser panics on some input, such as a descriptor too large for its integer.
+    std::panic::catch_unwind(|| walk::line(line))
+        .unwrap_or_else(|_| Err(ShellError::Syntax("the parser failed on it".to_owned())))
 }
 
 /// The `LINE` of an argv such as `["/bin/sh", "-c", LINE]` or `["bash", "-lc", LINE]`.

@@ -35,6 +35,11 @@ pub fn line(text: &str) -> Walked<Line> {
 
 fn program(text: &str) -> Walked<ast::Program> {
     limits::text(text)?;
+    if (text.len() - text.trim_end_matches('\\').len()) % 2 == 1 {
+        return Err(ShellError::Syntax("it ends in a backslash".to_owned()));
+    }
+    // The tokenizer never returns if the input ends on the line of `<<''`.
+    let text = &format!("{text}\n\n");
     let options = ParserOptions::default();
     let tokens = brush_parser::uncached_tokenize_str(text, &options.tokenizer_options())
         .map_err(|cause| ShellError::Syntax(cause.to_string()))?;
@@ -152,7 +157,10 @@ impl Walk {
                 return self.subshell(|walk| walk.command(&coprocess.body, around));
             }
             Compound::Arithmetic(_) => self.opaque("((", around.clone()),
-            Compound::ArithmeticForClause(clause) => lists.push(&clause.body.list),
+            Compound::ArithmeticForClause(clause) => {
+                self.opaque("((", around.clone());
+                lists.push(&clause.body.list);
+            }
             Compound::ForClause(clause) => {
                 for value in clause.values.iter().flatten() {
                     self.word(&value.value, around)?;
@@ -161,6 +169,9 @@ impl Walk {
             }
             Compound::CaseClause(clause) => {
                 self.word(&clause.value.value, around)?;
+                for pattern in clause.cases.iter().flat_map(|case| &case.patterns) {
+                    self.word(&pattern.value, around)?;
+                }
                 lists.extend(clause.cases.iter().filter_map(|case| case.cmd.as_ref()));
             }
             Compound::IfClause(clause) => {
@@ -197,11 +208,18 @@ impl Walk {
         self.commands.push(Command { words, dir: self.dir.clone(), ..around });
     }
 
+    fn unread(&mut self, text: &str, holder: &Command) {
+        if word::may_substitute(text) {
+            self.opaque(word::UNKNOWN, substituted(holder));
+        }
+    }
+
     fn simple(&mut self, simple: &ast::SimpleCommand, mut command: Command) -> Walked {
         for item in simple.prefix.iter().flat_map(|prefix| &prefix.0) {
             match item {
                 Item::AssignmentWord(_, whole) => {
                     let (name, value) = whole.value.split_once('=').unwrap_or((&whole.value, ""));
+                    self.unread(name, &command);
                     let value = self.word(value, &command)?;
                     command.assignments.push((name.to_owned(), value));
                 }
@@ -237,7 +255,12 @@ impl Walk {
 
     fn redirect(&mut self, redirect: &IoRedirect, command: &mut Command) -> Walked {
         let (descriptor, sink) = match redirect {
-            IoRedirect::HereDocument(descriptor, _) => (descriptor.unwrap_or(0), Sink::Other),
+            IoRedirect::HereDocument(descriptor, document) => {
+                if document.requires_expansion {
+                    self.unread(&document.doc.value, command);
+                }
+                (descriptor.unwrap_or(0), Sink::Other)
+            }
             IoRedirect::HereString(descriptor, text) => {
                 self.word(&text.value, command)?;
                 (descriptor.unwrap_or(0), Sink::Other)
@@ -256,7 +279,10 @@ impl Walk {
                     Target::Fd(number) => duplicate(*number, command),
                     Target::Duplicate(word) => match word.value.parse() {
                         Ok(number) => duplicate(number, command),
-                        Err(_) if reads || descriptor.is_some() || word.value == "-" => Sink::Other,
+                        Err(_) if reads || descriptor.is_some() || word.value == "-" => {
+                            self.word(&word.value, command)?;
+                            Sink::Other
+                        }
                         // `>& FILE`
                         Err(_) => {
                             command.stderr = file(self.word(&word.value, command)?);

@@ -3,14 +3,19 @@
 use brush_parser::ParserOptions;
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
-use super::{ShellError, Word, limits};
+use super::{ShellError, Word};
+
+/// Stands for a substitution inside syntax that is not read, such as `${a:-$(b)}`.
+pub const UNKNOWN: &str = "$unknown";
+
+pub fn may_substitute(text: &str) -> bool {
+    text.contains("$(") || text.contains('`')
+}
 
 /// The word, and the command lines of its substitutions.
 pub fn read(raw: &str) -> Result<(Word, Vec<String>), ShellError> {
-    let mut reading =
-        Reading { raw, text: String::new(), bare: String::new(), ..Reading::default() };
+    let mut reading = Reading { raw, ..Reading::default() };
     if raw.contains(['\'', '"', '\\', '$', '`', '~']) {
-        limits::word(raw)?;
         let pieces = word::parse(raw, &ParserOptions::default())
             .map_err(|cause| ShellError::Syntax(cause.to_string()))?;
         reading.add(pieces, false);
@@ -52,11 +57,17 @@ impl Reading<'_> {
                 }
                 other => {
                     self.expands = true;
-                    self.text.push_str(self.raw.get(start_index..end_index).unwrap_or("$"));
-                    if let WordPiece::CommandSubstitution(line)
-                    | WordPiece::BackquotedCommandSubstitution(line) = other
-                    {
-                        self.substitutions.push(line);
+                    let written = self.raw.get(start_index..end_index).unwrap_or(self.raw);
+                    self.text.push_str(written);
+                    match other {
+                        WordPiece::CommandSubstitution(line)
+                        | WordPiece::BackquotedCommandSubstitution(line) => {
+                            self.substitutions.push(line)
+                        }
+                        _ if may_substitute(written.trim_start_matches('$')) => {
+                            self.substitutions.push(UNKNOWN.to_owned())
+                        }
+                        _ => {}
                     }
                 }
             }
@@ -68,6 +79,8 @@ impl Reading<'_> {
 fn is_pattern(bare: &str) -> bool {
     let between = |open, close| bare.split_once(open)?.1.rsplit_once(close).map(|(inner, _)| inner);
     bare.contains(['*', '?', '('])
+        || bare.trim_end_matches('$').contains('$')
+        || bare.contains(":~") && bare.contains('=')
         || bare.contains("=~")
         || between('[', ']').is_some()
         || between('{', '}').is_some_and(|inner| inner.contains(',') || inner.contains(".."))
