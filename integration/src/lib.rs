@@ -2,5 +2,13 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod agents;
+pub mod checkup;
+pub mod hook;
+pub mod install;
 pub mod proxy;
 pub mod relay;
+mod shim;
+
+pub use agents::Agent;
+pub use agents::antigravity::plugin_folder;

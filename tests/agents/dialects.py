@@ -45,7 +45,11 @@ class Messages:
     def parts(self, kind: str) -> Iterator[Json]:
         for message in self.request["messages"]:
             content = message["content"]
-            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            parts = (
+                [{"type": "text", "text": content}]
+                if isinstance(content, str)
+                else content
+            )
             if message["role"] == "user":
                 yield from (part for part in parts if part["type"] == kind)
 
@@ -78,7 +82,9 @@ class Messages:
         ]
 
     def text(self, text: str) -> list[Json]:
-        return self.block({"type": "text", "text": ""}, {"type": "text_delta", "text": text})
+        return self.block(
+            {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+        )
 
     def call(self, call_id: str, call: Shell | Tool) -> list[Json]:
         if isinstance(call, Shell):
@@ -108,7 +114,9 @@ class Responses:
         )
 
     def prompts(self) -> str:
-        return "".join(plain(item["content"]) for item in self.items if item.get("role") == "user")
+        return "".join(
+            plain(item["content"]) for item in self.items if item.get("role") == "user"
+        )
 
     def results(self) -> Iterator[Result]:
         for item in self.items:
@@ -133,17 +141,27 @@ class Responses:
         if self.code_mode and call.name != "exec":
             name = f"{call.namespace}__{call.name}" if call.namespace else call.name
             pragma = '// @exec: {"yield_time_ms": 120000}'
-            call = Tool("exec", f"{pragma}\ntext(await tools.{name}({json.dumps(call.arguments)}))")
+            call = Tool(
+                "exec",
+                f"{pragma}\ntext(await tools.{name}({json.dumps(call.arguments)}))",
+            )
         naming = {"name": call.name, "call_id": call_id}
         if call.namespace:
             naming["namespace"] = call.namespace
         if isinstance(call.arguments, str):
             return self.item(type="custom_tool_call", input=call.arguments, **naming)
-        return self.item(type="function_call", arguments=json.dumps(call.arguments), **naming)
+        return self.item(
+            type="function_call", arguments=json.dumps(call.arguments), **naming
+        )
 
     def closing(self) -> list[Json]:
         usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
-        return [{"type": "response.completed", "response": {**self.response, "usage": usage}}]
+        return [
+            {
+                "type": "response.completed",
+                "response": {**self.response, "usage": usage},
+            }
+        ]
 
 
 class Contents:
@@ -160,13 +178,17 @@ class Contents:
         for part in self.parts:
             if answer := part.get("functionResponse"):
                 body = answer["response"]
-                yield Result(answer["id"], plain(body.get("output", body)), "error" in body)
+                yield Result(
+                    answer["id"], plain(body.get("output", body)), "error" in body
+                )
 
     def opening(self) -> list[Json]:
         return []
 
     def part(self, part: Json, **rest: str) -> list[Json]:
-        return [{"candidates": [{"content": {"role": "model", "parts": [part]}, **rest}]}]
+        return [
+            {"candidates": [{"content": {"role": "model", "parts": [part]}, **rest}]}
+        ]
 
     def text(self, text: str) -> list[Json]:
         return self.part({"text": text})

@@ -1,10 +1,10 @@
 """Runs a real agent CLI with an empty environment, a scratch HOME, a dummy key and no network.
 
-    isolate()
-    with Desk.temporary() as desk:
-        desk.toolahead("init")
-        session = Claude(desk).play([Shell("ls"), Step(Shell("make test"), think=4)])
-        print(session.outcomes[1].output, session.outcomes[1].seconds)
+isolate()
+with Desk.temporary() as desk:
+    desk.toolahead("init")
+    session = Claude(desk).play([Shell("ls"), Step(Shell("make test"), think=4)])
+    print(session.outcomes[1].output, session.outcomes[1].seconds)
 """
 
 import fcntl
@@ -27,11 +27,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from .model import MAIN, Model, prompt_for
-from .script import Outcome, Script, Tool
+from .script import Outcome, Script, Shell, Step, Tool
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-TOOLS = Path(os.environ.get("TOOLAHEAD_TEST_TOOLS", REPOSITORY / "target/tools")) / "agents"
-BINARY = Path(os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")).resolve()
+TOOLS = (
+    Path(os.environ.get("TOOLAHEAD_TEST_TOOLS", REPOSITORY / "target/tools")) / "agents"
+)
+BINARY = Path(
+    os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")
+).resolve()
 PATIENCE = 120.0
 
 
@@ -64,14 +68,20 @@ def wait_until(condition: Callable[[], object], explain: Callable[[], str]) -> N
 def installed(pattern: str) -> Path:
     for path in TOOLS.glob(pattern):
         return path
-    raise FileNotFoundError(f"{TOOLS / pattern} is missing: run scripts/install-agents.sh")
+    raise FileNotFoundError(
+        f"{TOOLS / pattern} is missing: run scripts/install-agents.sh"
+    )
 
 
 class Desk:
     """A user's machine in one folder: a home, a git project, and toolahead and pytest on PATH."""
 
     def __init__(self, root: Path) -> None:
-        self.home, self.project, self.bin = root / "home", root / "project", root / "bin"
+        self.home, self.project, self.bin = (
+            root / "home",
+            root / "project",
+            root / "bin",
+        )
         for folder in (self.home, self.project, self.bin, root / "tmp"):
             folder.mkdir()
         # A link that a test can take away, as an uninstall would.
@@ -89,7 +99,9 @@ class Desk:
         # Codex takes PATH from a login shell, where /etc/profile resets it.
         for profile in (".bash_profile", ".zprofile"):
             (self.home / profile).write_text(f"export PATH={shlex.quote(path)}\n")
-        (self.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n")
+        (self.home / ".gitconfig").write_text(
+            "[user]\nname = test\nemail = test@example.com\n"
+        )
         self.run("git", "init", "--quiet")
 
     @classmethod
@@ -114,7 +126,11 @@ class Desk:
                 path.chmod(0o755)
 
     def run(
-        self, *argv: str, cwd: Path | None = None, stdin: str | None = None, check: bool = True
+        self,
+        *argv: str,
+        cwd: Path | None = None,
+        stdin: str | None = None,
+        check: bool = True,
     ) -> subprocess.CompletedProcess[str]:
         done = subprocess.run(
             argv,
@@ -128,7 +144,9 @@ class Desk:
             check=False,
         )
         if check and done.returncode != 0:
-            raise RuntimeError(f"{argv} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+            raise RuntimeError(
+                f"{argv} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+            )
         return done
 
     def toolahead(self, *arguments: str, cwd: Path | None = None) -> str:
@@ -137,6 +155,21 @@ class Desk:
     def status(self, cwd: Path | None = None) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self.toolahead("status", "--json", cwd=cwd))
         return status
+
+    def hits(self, cwd: Path | None = None) -> int:
+        return int(self.status(cwd)["stats"]["hits"])
+
+    def explain(self) -> str:
+        """What the daemon knows, for the message of a failed test."""
+        logs = [
+            log.read_text()
+            for log in self.home.glob(".toolahead/projects/*/daemon.log")
+        ]
+        answers = [
+            self.run(str(BINARY), word, check=False).stdout
+            for word in ("why", "status")
+        ]
+        return "\n".join([*answers, *logs])
 
 
 @dataclass(frozen=True)
@@ -169,14 +202,18 @@ class Agent(ABC):
         """Takes the CLI's own wrapping off an outcome."""
         return outcome
 
-    def play(self, script: Script, subagents: Mapping[str, Script] | None = None) -> Session:
+    def play(
+        self, script: Script, subagents: Mapping[str, Script] | None = None
+    ) -> Session:
         with Model(script, subagents) as model:
             return self.converse(model, model.url)
 
     def converse(self, model: Model, url: str, launcher: Sequence[str] = ()) -> Session:
         """One session with `model`, reached at `url`. `launcher` replaces the CLI's program."""
         if not is_isolated():
-            raise RuntimeError("agent CLIs run without a network only: call isolate() first")
+            raise RuntimeError(
+                "agent CLIs run without a network only: call isolate() first"
+            )
         argv, variables = self.prepare(url)
         with subprocess.Popen(
             [*(launcher or argv[:1]), *argv[1:]],
@@ -196,9 +233,13 @@ class Agent(ABC):
                         os.killpg(process.pid, signal.SIGKILL)
         if model.failures:
             raise model.failures[0]
-        outcomes = {role: list(map(self.read, seen)) for role, seen in model.outcomes.items()}
+        outcomes = {
+            role: list(map(self.read, seen)) for role, seen in model.outcomes.items()
+        }
         if process.returncode != 0 or len(outcomes[MAIN]) != len(model.steps[MAIN]):
-            raise RuntimeError(f"{self.name} stopped early: {outcomes}\n{stdout}\n{stderr}")
+            raise RuntimeError(
+                f"{self.name} stopped early: {outcomes}\n{stdout}\n{stderr}"
+            )
         return Session(outcomes.pop(MAIN), outcomes, stdout, stderr)
 
 
@@ -215,9 +256,17 @@ class Claude(Agent):
         sandbox = {"enabled": self.sandbox, "failIfUnavailable": True}
         settings = self.desk.home / ".claude/settings.json"
         settings.parent.mkdir(exist_ok=True)
-        settings.write_text(json.dumps({"permissions": self.permissions, "sandbox": sandbox}))
+        settings.write_text(
+            json.dumps({"permissions": self.permissions, "sandbox": sandbox})
+        )
         program = installed("node_modules/@anthropic-ai/claude-code-*/claude")
-        argv = [str(program), "-p", prompt_for(MAIN), "--permission-mode", "acceptEdits"]
+        argv = [
+            str(program),
+            "-p",
+            prompt_for(MAIN),
+            "--permission-mode",
+            "acceptEdits",
+        ]
         return [*argv, *self.arguments], {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": "dummy",
@@ -234,22 +283,44 @@ class Codex(Agent):
     def __init__(self, desk: Desk, *, sandbox: bool = False) -> None:
         super().__init__(desk, sandbox=sandbox)
         self.trust_hooks = True
-        self.config = ""
+        self.config = ""  # more tables for the user's config.toml
 
     @staticmethod
     def program() -> Path:
         return installed("node_modules/@openai/codex-*/vendor/*/bin/codex")
 
     def mcp(self, tool: str, **arguments: object) -> Tool:
+        # The user's approval of these tools, which `codex exec` cannot ask for.
+        self.arguments = [
+            "-c",
+            'mcp_servers.toolahead.default_tools_approval_mode="approve"',
+        ]
         return Tool(tool, arguments, namespace="mcp__toolahead")
+
+    def play(
+        self, script: Script, subagents: Mapping[str, Script] | None = None
+    ) -> Session:
+        # Codex takes the shell from the user database, which a test must not change.
+        def in_our_shell(step: Step) -> Step:
+            if not isinstance(step.call, Shell):
+                return step
+            options = {"shell": self.desk.env["SHELL"], **step.call.options}
+            return replace(step, call=replace(step.call, options=options))
+
+        steps = (step if isinstance(step, Step) else Step(step) for step in script)
+        return super().play([in_our_shell(step) for step in steps], subagents)
 
     def read(self, outcome: Outcome) -> Outcome:
         with suppress(ValueError, KeyError, TypeError):
             result = json.loads(outcome.output.splitlines()[-1])
             if "content" in result:
                 text = "".join(part["text"] for part in result["content"])
-                return replace(outcome, output=text, is_error=result.get("isError", False))
-            return replace(outcome, output=result["output"], is_error=result["exit_code"] != 0)
+                return replace(
+                    outcome, output=text, is_error=result.get("isError", False)
+                )
+            return replace(
+                outcome, output=result["output"], is_error=result["exit_code"] != 0
+            )
         return replace(outcome, is_error=outcome.output.startswith("Script failed"))
 
     def prepare(self, url: str) -> tuple[list[str], dict[str, str]]:
@@ -279,16 +350,27 @@ class Gemini(Agent):
 
     name = "gemini"
 
+    def mcp(self, tool: str, **arguments: object) -> Tool:
+        return Tool(f"mcp_toolahead_{tool}", arguments)
+
     def prepare(self, url: str) -> tuple[list[str], dict[str, str]]:
         settings = self.desk.home / ".gemini/settings.json"
         settings.parent.mkdir(exist_ok=True)
         quiet = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "general": {
+                "enableAutoUpdate": False,
+                "enableAutoUpdateNotification": False,
+            },
         }
         settings.write_text(json.dumps(quiet))
-        argv = [str(installed("node_modules/.bin/gemini")), "--yolo", "-m", "gemini-2.5-pro"]
+        argv = [
+            str(installed("node_modules/.bin/gemini")),
+            "--yolo",
+            "-m",
+            "gemini-2.5-pro",
+        ]
         return [*argv, "-p", prompt_for(MAIN), *self.arguments], {
             "GOOGLE_GEMINI_BASE_URL": url,
             "GEMINI_API_KEY": "dummy",

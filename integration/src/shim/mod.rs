@@ -1,0 +1,143 @@
+//! The file that an agent's shell sources before each command: one for each agent session.
+//!
+//! The hook sees a command just before the shell does, and adds the programs that it names. So
+//! `.venv/bin/pytest` and a rule made a moment ago are covered, and no other program is touched.
+
+#[cfg(test)]
+mod shim_tests;
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use toolahead_model::Isolation;
+use toolahead_policy::Policy;
+use toolahead_policy::shell::{self, Source};
+
+use crate::install::text;
+
+/// Codex's BASH_ENV, which bash expands. It names no machine's path, and a file that is missing is skipped.
+pub(crate) const FOR_CODEX: &str =
+    "${TOOLAHEAD_HOME:-${HOME-}/.toolahead}/shell/${CODEX_SESSION_ID-}.sh";
+
+const SCRIPT: &str = include_str!("shim.sh");
+const PROGRAMS: &str = "__toolahead_programs=(";
+const PROGRAM_LIMIT: usize = 64;
+
+/// A session that was killed leaves its file. One that is merely idle gets it back with its next command.
+const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub(crate) struct Shim {
+    folder: PathBuf,
+    file: PathBuf,
+}
+
+impl Shim {
+    /// `None` if the session's id could not be a file's name.
+    pub fn of(home: &Path, session: &str) -> Option<Self> {
+        let is_plain = session.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        let folder = home.join("shell");
+        let file = folder.join(format!("{session}.sh"));
+        (is_plain && !session.is_empty()).then_some(Self { folder, file })
+    }
+
+    fn setting_wanted(&self) -> PathBuf {
+        self.file.with_extension("wanted")
+    }
+
+    fn create_folder(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)
+    }
+
+    /// Has Claude Code source the shim, through the file that it gave the SessionStart hook.
+    pub fn attach(&self, env_file: &Path) -> io::Result<()> {
+        let file = quote(&self.file.to_string_lossy())?;
+        let mut env_file = OpenOptions::new().append(true).create(true).open(env_file)?;
+        writeln!(env_file, "if [ -r {file} ]; then . {file}; fi")
+    }
+
+    /// Makes the shell hand its setting to the daemon, until [`Self::setting_was_sent`].
+    pub fn ask_for_setting(&self) -> io::Result<()> {
+        self.create_folder()?;
+        fs::write(self.setting_wanted(), "")
+    }
+
+    pub fn setting_was_sent(&self) -> io::Result<()> {
+        fs::remove_file(self.setting_wanted())
+    }
+
+    /// Readies the shim for a command line. Earlier programs stay, since their calls may be yet to start.
+    pub fn cover(&self, line: &str, policy: &Policy) -> io::Result<()> {
+        let old = fs::read_to_string(&self.file).unwrap_or_default();
+        let listed = old.lines().next().and_then(|first| first.strip_prefix(PROGRAMS));
+        let earlier = listed.unwrap_or_default().trim_end_matches(')').split_whitespace();
+        let mut programs = programs_in(line, policy);
+        let room = PROGRAM_LIMIT.saturating_sub(programs.len());
+        programs.extend(earlier.take(room).map(str::to_owned));
+
+        let own_bash_env = std::env::var("BASH_ENV").ok().filter(|value| value != FOR_CODEX);
+        let new = format!(
+            "{PROGRAMS}{})\n__toolahead_binary={}\n__toolahead_wanted={}\n__toolahead_bash_env={}\n{SCRIPT}",
+            Vec::from_iter(programs).join(" "),
+            quote(&std::env::current_exe()?.to_string_lossy())?,
+            quote(&self.setting_wanted().to_string_lossy())?,
+            quote(&own_bash_env.unwrap_or_default())?,
+        );
+        if new == old {
+            return Ok(());
+        }
+        self.create_folder()?;
+        text::write(&self.file, &new, 0o600)
+    }
+
+    /// Removes this session's files, and those of sessions long gone.
+    pub fn remove(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder)? {
+            let path = entry?.path();
+            let age = fs::metadata(&path)?.modified()?.elapsed().unwrap_or_default();
+            if path.file_stem() == self.file.file_stem() || age > KEEP {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn quote(text: &str) -> io::Result<String> {
+    shlex::try_quote(text).map(String::from).map_err(io::Error::other)
+}
+
+/// A name is pasted into shell code, so it holds nothing that a shell would act on.
+fn is_name_part(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "_-./+".contains(character)
+}
+
+/// The programs in `line` whose calls could be replayed.
+fn programs_in(line: &str, policy: &Policy) -> BTreeSet<String> {
+    // Every word counts, for `PY=python3; $PY -m pytest` and for lines that do not parse.
+    let known = policy.programs();
+    let words = line.split(|character| !is_name_part(character));
+    let mut programs: BTreeSet<String> =
+        words.filter(|word| known.contains(*word)).map(str::to_owned).collect();
+
+    for command in shell::parse(line).map(|line| line.commands).unwrap_or_default() {
+        let words: Vec<String> = command.words.iter().map(|word| word.text.clone()).collect();
+        if let Some(program) = command.program()
+            && !programs.contains(program)
+            && matches!(command.stdin, Source::Inherited | Source::Null)
+            // The level that admits most. The daemon judges the call again by its own.
+            && policy.admit(&words, Isolation::Strict).ahead().is_ok()
+        {
+            programs.insert(program.to_owned());
+        }
+    }
+    // The one is often an alias for the other.
+    if programs.contains("python") {
+        programs.insert("python3".to_owned());
+    }
+    programs.retain(|name| name.chars().all(is_name_part) && !name.starts_with(['-', '+']));
+    programs
+}

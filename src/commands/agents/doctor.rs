@@ -1,0 +1,71 @@
+//! `doctor`: one row for each thing that must hold, and a remedy for each that does not.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use toolahead_client::Daemon;
+use toolahead_integration::checkup::{self, Finding};
+use toolahead_integration::install::Site;
+use toolahead_model::{Reply, Request, printable};
+use toolahead_store::{LoadedPolicy, Project};
+
+pub fn run(root: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let project = root.map_or_else(|| Project::around(Path::new(".")), Project::at)?;
+    let mut findings =
+        vec![Finding::fine("project", project.workspace().to_string_lossy()), checkup::binary()];
+    findings.extend(checkup::agents(&Site::of_this_user(project.clone())));
+    findings.extend(rules(&project));
+    findings.push(daemon(&project));
+
+    let mut out = io::stdout();
+    for Finding { subject, state, remedy } in &findings {
+        let mark = if remedy.is_some() { '✗' } else { '✓' };
+        writeln!(out, "{mark} {subject:<12} {}", printable(state))?;
+        if let Some(remedy) = remedy {
+            writeln!(out, "  {:<12} → {}", "", printable(remedy))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(findings.iter().any(|finding| finding.remedy.is_some()))))
+}
+
+fn rules(project: &Project) -> Vec<Finding> {
+    let LoadedPolicy { policy, warnings, .. } = LoadedPolicy::load(project);
+    let mut problems: Vec<&str> = policy.broken().into_iter().collect();
+    if problems.is_empty() {
+        problems.extend(warnings.iter().map(String::as_str));
+    }
+    let failed =
+        |problem| Finding::failed("rules", problem, "mend that, then run `toolahead doctor` again");
+    match problems.is_empty() {
+        true => vec![Finding::fine("rules", "read without a warning")],
+        false => problems.into_iter().map(failed).collect(),
+    }
+}
+
+fn daemon(project: &Project) -> Finding {
+    let subject = "daemon";
+    match Daemon::connect(project).and_then(|mut daemon| daemon.ask(&Request::Hello)) {
+        Ok(Reply::Hello(hello)) if hello.workspace == project.workspace() => {
+            Finding::fine(subject, format!("version {}, process {}", hello.version, hello.pid))
+        }
+        Ok(_) => Finding::failed(
+            subject,
+            "another project's daemon answers here",
+            "run `toolahead stop`",
+        ),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            Finding::fine(subject, "not running; it starts with the next agent session")
+        }
+        Err(error) => Finding::failed(
+            subject,
+            format!("it does not answer: {error}"),
+            format!(
+                "run `toolahead stop`, and see {}",
+                project.state_dir().join("daemon.log").display()
+            ),
+        ),
+    }
+}
