@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use toolahead_client::{Daemon, reads};
 use toolahead_model::{EventKind, Reply, Request, ToolClass, services};
 use toolahead_policy::Policy;
 use toolahead_store::{LoadedPolicy, Project};
@@ -52,7 +53,7 @@ pub fn answer(agent: Agent, event: &str, payload: &[u8]) -> String {
     }
 }
 
-fn handle(agent: Agent, Observation { cwd, event }: Observation) -> Option<Remark> {
+fn handle(agent: Agent, Observation { cwd, event, failure }: Observation) -> Option<Remark> {
     let project = Project::around(&cwd).ok().filter(|project| is_served(project, agent))?;
     let starting = match &event.kind {
         EventKind::ToolStart { class, .. } => Some(class),
@@ -81,10 +82,12 @@ fn handle(agent: Agent, Observation { cwd, event }: Observation) -> Option<Remar
     let request = Request::Event(event.clone());
     if event.kind == EventKind::SessionEnd {
         // Not worth starting a daemon for.
-        toolahead_client::Daemon::connect(&project).ok()?.send(&request).ok()?;
+        Daemon::connect(&project).ok()?.send(&request).ok()?;
         return None;
     }
-    toolahead_client::notify(&project, &[request]).ok()?;
+    let failure = failure.map(|output| Request::Reads(reads::failure(&output, &cwd)));
+    toolahead_client::notify(&project, &Vec::from_iter([request].into_iter().chain(failure)))
+        .ok()?;
     let (line, policy) = command?;
     wait_for_services(&project, &policy, line)
 }
@@ -118,7 +121,7 @@ fn wait_for_services(project: &Project, policy: &Policy, line: &str) -> Option<R
         return None;
     }
     let wait = toolahead_store::ensure_wait(SERVICE_WAIT)?.min(SERVICE_WAIT);
-    let mut daemon = toolahead_client::Daemon::connect(project).ok()?;
+    let mut daemon = Daemon::connect(project).ok()?;
     // A hung daemon fails this at once, instead of using up the whole wait.
     daemon.ask(&Request::Hello).ok()?;
     daemon.wait_up_to(wait + Duration::from_secs(2)).ok()?;

@@ -56,7 +56,7 @@ class Model(ThreadingHTTPServer):
             try:
                 if step.before:
                     step.before()
-            except Exception as failure:  # raised again in the test's own thread
+            except Exception as failure:  # noqa: BLE001 - the test's thread raises it
                 self.failures.append(failure)
             self.asked_at[roles[-1]] = time.monotonic()
             yield from dialect.call(self.next_id(roles[-1]), step.call)

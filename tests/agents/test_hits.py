@@ -92,7 +92,7 @@ def test_a_later_session_hits_with_its_first_check(
 def test_a_subagent_in_a_worktree_has_a_daemon_of_its_own(desk: Desk) -> None:
     calculator.create(desk)
     desk.toolahead("init")
-    hits = []
+    hits: list[int] = []
 
     def ready() -> None:
         (tree,) = desk.project.glob(".claude/worktrees/*")

@@ -108,8 +108,10 @@ def test_lines_behave_as_without_the_shim(terminal: Terminal) -> None:
         "PATH=$PWD/sub/bin:/usr/bin:/bin; pytest; command -v pytest",
         "pytest() { echo mine; }; pytest; type pytest | grep -c mine",
         "set -x; pytest a",
-        "rm -f pid; pytest sleep >/dev/null 2>&1 & until [ -s pid ]; do sleep 0.01; done; "
-        "[ $! = $(cat pid) ] && echo same; kill $(cat pid)",
+        (
+            "rm -f pid; pytest sleep >/dev/null 2>&1 & until [ -s pid ]; do sleep 0.01; done; "
+            "[ $! = $(cat pid) ] && echo same; kill $(cat pid)"
+        ),
     ]
     assert {line: terminal.shimmed(line) for line in lines} == {
         line: terminal.plain(line) for line in lines

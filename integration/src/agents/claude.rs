@@ -115,7 +115,7 @@ pub(super) fn observe(payload: &Value) -> Option<Observation> {
         "SessionEnd" => EventKind::SessionEnd,
         _ => return None,
     };
-    Some(Observation::new(&payload["session_id"], cwd, kind))
+    Some(Observation::new(&payload["session_id"], cwd, kind).with_output(&payload["error"]))
 }
 
 fn is_task_notification(payload: &Value) -> bool {

@@ -79,7 +79,7 @@ pub(super) fn observe(payload: &Value) -> Option<Observation> {
         "SessionEnd" => EventKind::SessionEnd,
         _ => return None,
     };
-    Some(Observation::new(&payload["session_id"], cwd, kind))
+    Some(Observation::new(&payload["session_id"], cwd, kind).with_output(&payload["tool_response"]))
 }
 
 fn tool(payload: &Value, cwd: &Path) -> Option<ToolUse> {

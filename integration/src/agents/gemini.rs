@@ -50,7 +50,10 @@ pub(super) fn observe(payload: &Value) -> Option<Observation> {
         "SessionEnd" => EventKind::SessionEnd,
         _ => return None,
     };
-    Some(Observation::new(&payload["session_id"], cwd, kind))
+    Some(
+        Observation::new(&payload["session_id"], cwd, kind)
+            .with_output(&payload["tool_response"]["llmContent"]),
+    )
 }
 
 /// A command's status is only a line near the end of the text for the model, and only if it is not 0.

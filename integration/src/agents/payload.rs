@@ -11,6 +11,8 @@ use toolahead_tools::ToolCall;
 pub(crate) struct Observation {
     pub cwd: PathBuf,
     pub event: Event,
+    /// The output of a command that failed, or may have. It names the files that will be read next.
+    pub failure: Option<String>,
 }
 
 impl Observation {
@@ -20,7 +22,17 @@ impl Observation {
             | EventKind::ToolEnd { class: ToolClass::Shell { cwd, .. }, .. } => cwd,
             _ => cwd,
         };
-        Self { cwd: cwd.to_owned(), event: Event { session: text(session), kind } }
+        Self { cwd: cwd.to_owned(), event: Event { session: text(session), kind }, failure: None }
+    }
+
+    pub(super) fn with_output(mut self, output: &Value) -> Self {
+        if let EventKind::ToolEnd {
+            class: ToolClass::Shell { .. }, ok: None | Some(false), ..
+        } = self.event.kind
+        {
+            self.failure = output.as_str().map(str::to_owned);
+        }
+        self
     }
 }
 
