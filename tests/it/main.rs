@@ -7,4 +7,14 @@ mod support;
 #[macro_use]
 mod hosts;
 
+#[cfg(target_os = "linux")]
+mod containment;
+#[cfg(target_os = "linux")]
+mod differential;
+#[cfg(target_os = "linux")]
+mod faults;
 mod harness;
+#[cfg(target_os = "linux")]
+mod property;
+#[cfg(target_os = "linux")]
+mod toolchains;

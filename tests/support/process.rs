@@ -1,5 +1,6 @@
 //! Running processes and waiting for conditions, so that no test hangs or leaves a child.
 
+use std::fs::{self, DirEntry, File};
 use std::io::{Read, Seek};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -9,15 +10,24 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 /// Long enough for a cold build on a loaded machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+fn patience() -> Duration {
+    Duration::from_secs(number_from("TOOLAHEAD_TEST_PATIENCE").unwrap_or(180))
+}
+
+/// The value of a variable that tunes the tests.
+pub fn number_from(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
+}
 
 /// Polls until `done` holds, and fails the test if it never does.
 #[track_caller]
 pub fn wait_for(what: &str, done: impl FnMut() -> bool) {
-    assert!(holds_within(PATIENCE, done), "gave up waiting for {what}");
+    assert!(holds_within(patience(), done), "gave up waiting for {what}");
 }
 
-pub(super) fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+/// Polls until `done` holds or the time is up, for conditions that need not come true.
+pub fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !done() {
         if start.elapsed() > limit {
@@ -34,8 +44,12 @@ pub(super) fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> b
 pub struct Process(pub Child);
 
 impl Process {
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -90,10 +104,46 @@ impl fmt::Debug for Ran {
     }
 }
 
+/// A command in progress, and its output so far.
+pub struct Running {
+    pub process: Process,
+    files: [File; 2],
+}
+
+impl Running {
+    /// Waits until a client has connected to the daemon, and a moment more for its claim.
+    #[track_caller]
+    pub fn wait_connected(&self) {
+        let is_socket = |fd: DirEntry| {
+            fs::read_link(fd.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:"))
+        };
+        wait_for("the client to connect", || {
+            fs::read_dir(format!("/proc/{}/fd", self.process.pid()))
+                .unwrap()
+                .flatten()
+                .any(is_socket)
+        });
+        thread::sleep(Duration::from_millis(100));
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Ran {
+        let status = self.process.wait();
+        let [stdout, stderr] = self.files.map(|mut file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            bytes
+        });
+        Ran { status, stdout, stderr }
+    }
+}
+
 /// Ways to run a [`Command`].
 pub trait Run {
     /// Starts it in the background.
     fn start(&mut self) -> Process;
+    /// Starts it in the background, and keeps its output.
+    fn capture(&mut self) -> Running;
     /// Runs it to its end, whatever its status.
     fn ran(&mut self) -> Ran;
     /// Runs it, requires success and returns its stdout.
@@ -108,17 +158,16 @@ impl Run for Command {
     }
 
     #[track_caller]
-    fn ran(&mut self) -> Ran {
+    fn capture(&mut self) -> Running {
         // Files rather than pipes, which a surviving grandchild would hold open.
         let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
         self.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
-        let status = self.start().wait();
-        let [stdout, stderr] = files.map(|mut file| {
-            let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
-            bytes
-        });
-        Ran { status, stdout, stderr }
+        Running { process: self.start(), files }
+    }
+
+    #[track_caller]
+    fn ran(&mut self) -> Ran {
+        self.capture().finish()
     }
 
     #[track_caller]

@@ -1,0 +1,183 @@
+//! What ordinary tools do with processes works in the sandbox; what cannot work there is a miss.
+
+use super::{T, never_replays, prepare, python, replays, stays_exact};
+use crate::support::{Gate, Host, Run, differential};
+
+fn a_process_pool(host: &Host) {
+    let script = "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(abs, [-1, -2]))";
+    replays(host, "", &python(script));
+}
+
+fn an_event_loop_woken_by_a_slow_thread(host: &Host) {
+    let script = "import asyncio, time\nprint(asyncio.run(asyncio.to_thread(lambda: time.sleep(0.2) or 'woken')))";
+    replays(host, "", &python(script));
+}
+
+fn node_captures_the_output_of_node(host: &Host) {
+    let child = r#"require("child_process").execFileSync(process.execPath, ["-p", "6 * 7"])"#;
+    replays(host, "", &format!("node -p '{child}.toString()' | grep 42"));
+}
+
+fn a_pseudo_terminal(host: &Host) {
+    let script = "import os\nmaster, slave = os.openpty()\nos.write(slave, b'typed')\nprint(os.isatty(slave), os.read(master, 5))";
+    // Without namespaces there is no private devpts.
+    let play = if host.private_network { replays } else { stays_exact };
+    play(host, "", &python(script));
+}
+
+fn devices_and_the_shells_plumbing(host: &Host) {
+    let script = "#!/bin/bash\nset -e; head -c 4 /dev/urandom | wc -c; head -c 2 /dev/zero; diff <(echo a) <(echo a)
+        cat <<< here; nproc; mkfifo p; echo through > p & cat p; wait; rm p";
+    replays(host, "", script);
+}
+
+fn signals_between_its_own_processes(host: &Host) {
+    let script = "sleep 60 & kill -STOP $!; kill -CONT $!; kill -PIPE $!; wait $!; echo $?; timeout 0.05 sleep 60; echo $?";
+    replays(host, "", script);
+}
+
+/// A tracer that interrupts system calls makes `[ -e ]` fail now and then.
+fn signals_do_not_disturb_system_calls(host: &Host) {
+    replays(host, "touch a", "for i in $(seq 300); do true & [ -e a ] || echo lost; done; wait");
+}
+
+fn a_probe_for_io_uring(host: &Host) {
+    let script = "import ctypes\nctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))\nprint('probed')";
+    replays(host, "", &python(script));
+}
+
+fn a_tracer_of_its_own(host: &Host) {
+    let script = "import ctypes, os\nif os.fork() == 0: print(ctypes.CDLL(None).ptrace(0, 0, 0, 0), flush=True); os._exit(0)\nos.wait()";
+    never_replays(host, "", &python(script));
+}
+
+fn a_namespace_of_its_own(host: &Host) {
+    stays_exact(
+        host,
+        "echo one > a; echo two > b",
+        "unshare -rm sh -c 'mount --bind b a; cat a'; true",
+    );
+}
+
+/// Builds `../outside/filter`, which runs a command with `socket` refused, and with a seccomp
+/// listener if `LISTEN` is set.
+const FILTER: &str = r#"cc -x c -o ../outside/filter - <<'END'
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {4, code};
+    int flags = getenv("LISTEN") ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0;
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) < 0) return 99;
+    return execvp(argv[1], argv + 1);
+}
+END"#;
+
+/// A listener outranks a tracer, so it could hide reads.
+fn a_seccomp_listener_of_its_own(host: &Host) {
+    never_replays(host, FILTER, "LISTEN=1 ../outside/filter echo filtered");
+}
+
+fn a_caller_that_may_not_open_sockets(host: &Host) {
+    differential(host, |play| {
+        prepare(
+            play,
+            FILTER,
+            &python(
+                "import socket, sys\nif sys.argv[1:]: socket.socket(socket.AF_UNIX)\nprint('ran')",
+            ),
+        );
+        let confined = |call| format!("exec ../outside/filter sh -c '@ {call}'");
+        play.ahead(T);
+        assert_eq!(play.either(&confined(T)).out(), "ran\n");
+        play.ahead("./t.sh socket");
+        assert_eq!(play.miss(&confined("./t.sh socket")).code(), Some(1));
+    });
+}
+
+fn a_process_that_hides_its_memory(host: &Host) {
+    differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
+        let script =
+            "import ctypes\nctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\nprint(open('a').read())";
+        prepare(play, "echo one > a", &python(script));
+        play.ahead(T);
+        play.sh("echo two > a");
+        play.miss(T);
+    });
+}
+
+fn looking_at_other_processes(host: &Host) {
+    differential(host, |play| {
+        let gate = Gate::new();
+        let other = play.command("sh").args(["-c", &format!("exec {}", gate.command())]).start();
+        gate.wait_reached();
+        play.set("OTHER", other.pid().to_string());
+        for look in ["ls /proc | grep -x $OTHER", "kill -0 $OTHER", "cat /proc/$OTHER/comm"] {
+            prepare(play, "", &format!("{look} > /dev/null && echo running"));
+            play.ahead(T);
+            assert_eq!(play.either(T).out(), "running\n");
+        }
+    });
+}
+
+/// A real run leaves the child running, and a replay could not.
+fn a_child_that_outlives_the_command(host: &Host) {
+    for detach in ["", "setsid"] {
+        differential(host, |play| {
+            let child = Gate::new();
+            play.set("CHILD", child.command());
+            prepare(play, "", &format!("{detach} $CHILD & echo started"));
+            play.ahead(T);
+            assert!(!child.is_reached(), "the run ahead left its child");
+            play.miss(T);
+            child.wait_reached();
+        });
+    }
+}
+
+fn secrets_are_read_by_real_runs_only(host: &Host) {
+    let setup = "mkdir ~/.ssh; echo made-up > ~/.ssh/id_test";
+    never_replays(host, setup, "cat ~/.ssh/id_test");
+    stays_exact(host, setup, "ls -A ~/.ssh; test -f ~/.ssh/id_test && echo there");
+    stays_exact(host, "echo '//localhost/:_authToken=made-up' > ~/.npmrc", "cat ~/.npmrc");
+}
+
+fn a_secret_that_does_not_exist_is_an_ordinary_input(host: &Host) {
+    super::voided_by(
+        host,
+        "",
+        "cat ~/.aws/credentials",
+        "mkdir ~/.aws; echo made-up > ~/.aws/credentials",
+    );
+}
+
+on_every_host!(
+    a_process_pool,
+    an_event_loop_woken_by_a_slow_thread,
+    node_captures_the_output_of_node,
+    a_pseudo_terminal,
+    devices_and_the_shells_plumbing,
+    signals_between_its_own_processes,
+    signals_do_not_disturb_system_calls,
+    a_probe_for_io_uring,
+    a_tracer_of_its_own,
+    a_namespace_of_its_own,
+    a_seccomp_listener_of_its_own,
+    a_caller_that_may_not_open_sockets,
+    a_process_that_hides_its_memory,
+    looking_at_other_processes,
+    a_child_that_outlives_the_command,
+    secrets_are_read_by_real_runs_only,
+    a_secret_that_does_not_exist_is_an_ordinary_input,
+);

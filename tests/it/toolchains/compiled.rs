@@ -1,0 +1,218 @@
+//! make with a C compiler, cargo, Go and mise.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::{eager, edit_test_loop, hits_twice};
+use crate::support::{Host, Play, Run, World, differential};
+
+const MAKEFILE: &str = "test: check\n\t./check\ncheck: main.o number.o\n\tcc -o $@ $^\n";
+
+const MAIN_C: &str = r#"#include <stdio.h>
+extern long number;
+int main(void) { printf("%ld\n", number); return number % 2; }
+"#;
+
+fn set_c_number(play: &Play, number: u64) {
+    play.write("number.c", format!("long number = {number};\n"));
+}
+
+fn make_test_with_a_c_build(host: &Host) {
+    differential(&eager(host), |play| {
+        play.write("Makefile", MAKEFILE);
+        play.write("main.c", MAIN_C);
+        edit_test_loop(play, &["make test"], set_c_number);
+    });
+}
+
+fn make_has_nothing_to_do_after_a_replay_until_an_edit(host: &Host) {
+    // A replay dates the files that git ignores differently from the rest.
+    for ignored in ["", "*.o", "check", "*.o\ncheck"] {
+        differential(host, |play| {
+            play.sh("git init -q");
+            play.write(".gitignore", ignored);
+            play.write("Makefile", MAKEFILE);
+            play.write("main.c", MAIN_C);
+            set_c_number(play, 2);
+            play.ahead("make test");
+            play.hit("make test");
+            assert_eq!(play.real("make test").out(), "./check\n2\n");
+
+            set_c_number(play, 4);
+            assert!(play.real("make test").out().ends_with("./check\n4\n"));
+            play.ahead("make test");
+            play.sh("touch main.c");
+            assert!(play.miss("make test").out().contains("main.c"));
+        });
+    }
+}
+
+const LIB_RS: &str = r#"pub mod number;
+
+#[test]
+fn even() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixture");
+    println!("{} {}", number::NUMBER, std::fs::read_to_string(fixture).unwrap());
+    if number::NUMBER % 2 == 1 {
+        std::process::exit(1);
+    }
+}
+"#;
+
+fn set_rust_number(play: &Play, number: u64) {
+    play.write("src/number.rs", format!("pub static NUMBER: u64 = {number};\n"));
+}
+
+fn cargo_project(play: &mut Play) {
+    play.vary_output(r" in \d+\.\d+s");
+    // Incremental sessions have random names, and so have the objects that are linked from them.
+    play.vary_paths(r"^home/\.cargo$|target/(\.rustc_info\.json|debug/incremental/)");
+    play.vary_contents("target/");
+    play.write(
+        "Cargo.toml",
+        "[package]\nname = \"sample\"\nedition = \"2021\"\n[lib]\ndoctest = false\n",
+    );
+    play.write("src/lib.rs", LIB_RS);
+    play.write("fixture", "from the fixture");
+    play.write(".gitignore", "/target\n");
+    play.sh("git init -q; mkdir ~/.cargo");
+    set_rust_number(play, 0);
+}
+
+const CARGO_TEST: &str = "cargo test -- --nocapture";
+
+fn cargo_test(host: &Host) {
+    differential(&eager(host), |play| {
+        cargo_project(play);
+        edit_test_loop(play, &[CARGO_TEST], set_rust_number);
+        assert!(!play.real(CARGO_TEST).err().contains("Compiling"));
+        set_rust_number(play, 42);
+        assert!(play.real(CARGO_TEST).out().contains("42 from the fixture"));
+    });
+}
+
+fn cargo_clippy_then_cargo_test(host: &Host) {
+    differential(&eager(host), |play| {
+        cargo_project(play);
+        edit_test_loop(play, &["cargo clippy", CARGO_TEST], set_rust_number);
+        assert!(!play.real("cargo clippy").err().contains("Checking"));
+    });
+}
+
+fn cargo_builds_a_library_from_cold(host: &Host) {
+    differential(host, |play| {
+        cargo_project(play);
+        assert!(
+            hits_twice(play, "cargo build", "echo '// more' >> src/lib.rs").contains("Compiling")
+        );
+        assert!(!play.real("cargo build").err().contains("Compiling"));
+    });
+}
+
+fn cargo_with_its_target_folder_outside(host: &Host) {
+    differential(host, |play| {
+        cargo_project(play);
+        let target = play.outside().join("target");
+        play.set("CARGO_TARGET_DIR", target);
+        play.real(CARGO_TEST);
+        set_rust_number(play, 2);
+        play.ahead(CARGO_TEST);
+        play.either(CARGO_TEST);
+        assert!(play.real(CARGO_TEST).out().contains("2 from the fixture"));
+    });
+}
+
+/// A formatter in the run rewrites a source that the run has already built from.
+fn cargo_never_runs_a_stale_binary(host: &Host) {
+    differential(host, |play| {
+        cargo_project(play);
+        play.write(
+            "t.sh",
+            "#!/bin/sh\ncargo test -q > /dev/null && sed -i 's/= 0/= 2/' src/number.rs\n",
+        );
+        play.ahead("./t.sh");
+        play.hit("./t.sh");
+        assert!(play.real(CARGO_TEST).out().contains("2 from the fixture"));
+    });
+}
+
+const GO_TEST: &str = r#"package sample
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestEven(t *testing.T) {
+	t.TempDir()
+	fmt.Println(Number)
+	if Number%2 == 1 {
+		t.Fail()
+	}
+}
+"#;
+
+fn set_go_number(world: &World, number: u64) {
+    world.write("number.go", format!("package sample\n\nvar Number = {number}\n"));
+}
+
+fn go_project(world: &World) {
+    world.write("go.mod", "module sample\n\ngo 1.19\n");
+    world.write("number_test.go", GO_TEST);
+    set_go_number(world, 0);
+}
+
+/// A build cache that holds the standard library, which takes too long to compile for each play.
+fn warm_go_cache() -> &'static Path {
+    static CACHE: OnceLock<PathBuf> = OnceLock::new();
+    CACHE.get_or_init(|| {
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-build");
+        let world = World::new();
+        go_project(&world);
+        world.command("go").args(["test", "-trimpath", "./..."]).env("GOCACHE", &cache).ok();
+        cache
+    })
+}
+
+fn go_test(host: &Host) {
+    let cache = warm_go_cache();
+    differential(&eager(host), |play| {
+        play.vary_output(r"\d+\.\d+s");
+        play.vary_paths(r"^home/\.(config|cache/go-build)$");
+        play.set("GOFLAGS", "-trimpath");
+        play.sh(&format!("mkdir ~/.cache; cp -r {} ~/.cache", cache.display()));
+        go_project(play);
+        edit_test_loop(play, &["go test -v ./..."], |play, number| set_go_number(play, number));
+        set_go_number(play, 42);
+        play.ahead("go vet ./...");
+        play.hit("go vet ./...");
+        play.ahead("go test ./...");
+        play.hit("go test ./...");
+        assert!(play.real("go test ./...").out().contains("(cached)"));
+    });
+}
+
+fn mise_runs_a_task(host: &Host) {
+    if World::new().command("sh").args(["-c", "command -v mise"]).ran().code() != Some(0) {
+        assert!(!crate::support::tools().join("conda").exists());
+        return eprintln!("mise comes from conda-forge, and micromamba is not installed");
+    }
+    differential(host, |play| {
+        play.vary_paths(r"^home/\.(cache|local)$");
+        play.write("mise.toml", "[tasks.test]\nrun = \"cat a\"\n");
+        play.sh("echo first > a; mise trust -q");
+        assert!(hits_twice(play, "mise run test", "echo second > a").contains("second"));
+    });
+}
+
+on_every_host!(
+    make_test_with_a_c_build,
+    make_has_nothing_to_do_after_a_replay_until_an_edit,
+    cargo_test,
+    cargo_clippy_then_cargo_test,
+    cargo_builds_a_library_from_cold,
+    cargo_with_its_target_folder_outside,
+    cargo_never_runs_a_stale_binary,
+    go_test,
+    mise_runs_a_task,
+);

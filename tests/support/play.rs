@@ -1,0 +1,298 @@
+//! The differential harness: one scenario, played without and then with ToolAhead at the same path.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::{Deref, DerefMut};
+use std::process::Command;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::process::holds_within;
+use super::tree::Varying;
+use super::{Daemon, Gate, Host, Ran, Run, Running, Tree, World, wait_for};
+
+/// Plays `scenario` twice. After each of its calls, the output bytes, the status and all files must
+/// be as they were at that point without ToolAhead.
+pub fn differential(host: &Host, scenario: impl Fn(&mut Play)) {
+    let mut play = Play {
+        world: World::on(host),
+        daemon: None,
+        side: Side::Without,
+        gate: Gate::new(),
+        recorded: VecDeque::new(),
+        varying: Varying::default(),
+        varying_output: Vec::new(),
+        allowed: BTreeSet::new(),
+        runs_so_far: 0,
+    };
+    play.world.set("GATE", play.gate.command());
+    let env = play.env.clone();
+    scenario(&mut play);
+    assert!(!play.recorded.is_empty(), "the scenario compares nothing");
+
+    play.world.reset();
+    play.world.env = env;
+    play.side = Side::With;
+    play.varying = Varying::default();
+    play.varying_output.clear();
+    play.allowed.clear();
+    scenario(&mut play);
+    assert!(play.recorded.is_empty(), "the two plays made different calls");
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Without,
+    With,
+}
+
+/// A world, and the calls of a scenario.
+///
+/// A call is a shell line in which `@` stands before the command, as in `cd sub && @ make 2>&1`.
+/// Without an `@` the whole line is the command. A script waits for the test with `$GATE`.
+pub struct Play {
+    // Dropped in this order: the daemon stops before its folders go.
+    daemon: Option<Daemon>,
+    pub gate: Gate,
+    world: World,
+    side: Side,
+    recorded: VecDeque<(Option<Ran>, Tree)>,
+    varying: Varying,
+    varying_output: Vec<regex::bytes::Regex>,
+    allowed: BTreeSet<String>,
+    /// How many runs had started by the end of the last call or `ahead`.
+    runs_so_far: u64,
+}
+
+impl Deref for Play {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl DerefMut for Play {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+}
+
+impl Play {
+    /// Output that two real runs do not agree on, such as a duration.
+    pub fn vary_output(&mut self, pattern: &str) {
+        self.varying_output.push(regex::bytes::Regex::new(pattern).unwrap());
+    }
+
+    /// Paths, starting `ws/`, `home/`, `tmp/` or `outside/`, that are a tool's own bookkeeping.
+    pub fn vary_paths(&mut self, pattern: &str) {
+        self.varying.paths.push(Regex::new(pattern).unwrap());
+    }
+
+    /// Files that must exist, but hold a time or a random number.
+    pub fn vary_contents(&mut self, pattern: &str) {
+        self.varying.contents.push(Regex::new(pattern).unwrap());
+    }
+
+    /// Runs `step` in the play with ToolAhead only, with the daemon started.
+    pub fn with_toolahead(&mut self, step: impl FnOnce(&mut Self)) {
+        if self.side == Side::With {
+            self.daemon();
+            step(self);
+        }
+    }
+
+    /// The daemon, which starts at its first use.
+    #[track_caller]
+    pub fn daemon(&mut self) -> &mut Daemon {
+        assert!(self.side == Side::With, "there is no daemon outside `with_toolahead`");
+        if self.daemon.is_none() {
+            self.daemon = Some(self.world.serve());
+        }
+        self.daemon.as_mut().unwrap()
+    }
+
+    /// Stops the daemon, or forgets a dead one. The next use starts another.
+    pub fn drop_daemon(&mut self) {
+        self.daemon = None;
+        self.runs_so_far = 0;
+    }
+
+    /// Allows the call's command. Both plays do, since that writes a file in the workspace.
+    #[track_caller]
+    pub fn allow(&mut self, call: &str) {
+        let after = call.split_once("@ ").map_or(call, |(_, after)| after);
+        let command = [" 2>", " >", " |", " <"]
+            .iter()
+            .fold(after, |text, end| text.split(end).next().unwrap());
+        if self.allowed.insert(command.to_owned()) {
+            self.world.allow(command);
+        }
+    }
+
+    /// The call, with `prefix` before its command.
+    pub fn shell(&self, prefix: &str, call: &str) -> Command {
+        let (before, command) = call.split_once("@ ").unwrap_or(("", call));
+        let mut shell = self.command("sh");
+        shell.args(["-c", &format!("{before}exec {prefix} {command}")]);
+        shell
+    }
+
+    /// Runs the call ahead to its end, which must leave every live file untouched.
+    #[track_caller]
+    pub fn ahead(&mut self, call: &str) {
+        self.allow(call);
+        if self.side == Side::Without {
+            return;
+        }
+        self.daemon();
+        let (before, runs) = (Tree::stamps(self.root()), self.stat("sandbox_runs"));
+        let ran = self.finish(self.shell("toolahead ahead --wait --", call).capture());
+        self.runs_so_far = self.stat("sandbox_runs");
+        let started = self.runs_so_far > runs || ran.status.success();
+        assert!(
+            started && !ran.err().contains("sandbox failed"),
+            "`{call}` did not run ahead: {ran:?}"
+        );
+        let touched = Tree::stamps(self.root()).differences(&before);
+        assert!(touched.is_empty(), "running `{call}` ahead touched live files:\n{touched}");
+    }
+
+    /// Starts the call ahead, and returns when it waits at `$GATE`.
+    #[track_caller]
+    pub fn ahead_to_gate(&mut self, call: &str) {
+        self.allow(call);
+        self.with_toolahead(|play| {
+            play.shell("toolahead ahead --", call).ok();
+            play.gate.wait_reached();
+            play.runs_so_far = play.stat("sandbox_runs");
+        });
+    }
+
+    /// Lets every run in progress go to its end.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        self.with_toolahead(|play| {
+            play.wait_until("the runs to end", |status| {
+                play.gate.open();
+                status["inflight"].as_array().unwrap().is_empty()
+            });
+        });
+    }
+
+    /// Gives the daemon the time to start a run by itself, then lets it end.
+    #[track_caller]
+    pub fn think(&mut self) {
+        self.with_toolahead(|play| {
+            holds_within(Duration::from_secs(15), || play.stat("sandbox_runs") > play.runs_so_far);
+        });
+        self.settle();
+    }
+
+    /// Makes the call, which must be replayed.
+    #[track_caller]
+    pub fn hit(&mut self, call: &str) -> Ran {
+        let (ran, hit) = self.attempt(call);
+        assert!(hit != Some(false), "`{call}` must hit, but: {}", self.why());
+        ran
+    }
+
+    /// Makes the call, which must not get what was prepared so far. The daemon is free to have
+    /// started a newer run, and to replay that.
+    #[track_caller]
+    pub fn miss(&mut self, call: &str) -> Ran {
+        let earlier_runs = self.runs_so_far;
+        let (ran, hit) = self.attempt(call);
+        assert!(
+            hit != Some(true) || self.runs_so_far > earlier_runs,
+            "`{call}` must miss, but hit"
+        );
+        ran
+    }
+
+    /// Makes the call, which may hit or miss.
+    #[track_caller]
+    pub fn either(&mut self, call: &str) -> Ran {
+        self.attempt(call).0
+    }
+
+    /// Makes the call and, in the play with ToolAhead, says whether it hit.
+    #[track_caller]
+    pub fn attempt(&mut self, call: &str) -> (Ran, Option<bool>) {
+        if self.side == Side::Without {
+            return (self.real(call), None);
+        }
+        self.daemon();
+        let (ran, hit) =
+            self.counting(|| self.finish(self.shell("toolahead run --", call).capture()));
+        self.runs_so_far = self.stat("sandbox_runs");
+        self.compare(&format!("`{call}` ({})", if hit { "a hit" } else { "a miss" }), Some(&ran));
+        (ran, Some(hit))
+    }
+
+    /// Makes the call past ToolAhead in both plays.
+    #[track_caller]
+    pub fn real(&mut self, call: &str) -> Ran {
+        let ran = self.finish(self.shell("", call).capture());
+        self.compare(&format!("a real `{call}`"), Some(&ran));
+        ran
+    }
+
+    /// Makes the call while `meddle` does something to the daemon or to the waiting client. Nothing
+    /// is asked of the daemon, which may be dead.
+    #[track_caller]
+    pub fn during(&mut self, call: &str, meddle: impl FnOnce(&mut Self, &mut Running)) -> Ran {
+        if self.side == Side::Without {
+            return self.real(call);
+        }
+        let mut running = self.shell("toolahead run --", call).capture();
+        meddle(self, &mut running);
+        let ran = self.finish(running);
+        self.compare(&format!("`{call}`"), Some(&ran));
+        ran
+    }
+
+    /// Compares the files now.
+    #[track_caller]
+    pub fn checkpoint(&mut self) {
+        self.compare("a checkpoint", None);
+    }
+
+    #[track_caller]
+    fn finish(&self, mut running: Running) -> Ran {
+        let mut polls = 0;
+        wait_for("a call to end", || {
+            // Looking for the gate is costly, and most calls never get there.
+            polls += 1;
+            if polls % 4 == 0 {
+                self.gate.open();
+            }
+            running.process.has_ended()
+        });
+        running.finish()
+    }
+
+    #[track_caller]
+    fn compare(&mut self, what: &str, ran: Option<&Ran>) {
+        let mask = |bytes: &Vec<u8>| {
+            let blank = |bytes: Vec<u8>, pattern: &regex::bytes::Regex| {
+                pattern.replace_all(&bytes, &b"_"[..]).into_owned()
+            };
+            self.varying_output.iter().fold(bytes.clone(), blank)
+        };
+        let ran = ran.map(|ran| Ran {
+            status: ran.status,
+            stdout: mask(&ran.stdout),
+            stderr: mask(&ran.stderr),
+        });
+        let tree = Tree::contents(self.root(), &self.varying);
+        if self.side == Side::Without {
+            return self.recorded.push_back((ran, tree));
+        }
+        let (expected, expected_tree) =
+            self.recorded.pop_front().expect("the plays made different calls");
+        assert!(ran == expected, "{what} gave\n{ran:?}\nbut without ToolAhead\n{expected:?}");
+        let differences = tree.differences(&expected_tree);
+        assert!(differences.is_empty(), "after {what} the files differ:\n{differences}");
+    }
+}
