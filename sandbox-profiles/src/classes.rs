@@ -79,6 +79,16 @@ impl Classes {
         }
     }
 
+    /// Whether a secret's wildcard could match something below `folder`.
+    pub fn may_hold_secret(&self, folder: &Path) -> bool {
+        self.wild.iter().filter(|wild| wild.class == Class::Secret).any(|wild| {
+            folder.strip_prefix(&wild.base).is_ok_and(|rest| {
+                rest.iter().count() < wild.parts.len()
+                    || wild.parts.iter().any(|part| part == b"**")
+            })
+        })
+    }
+
     pub fn of(&self, path: &Path) -> Class {
         path.parent().map_or(Class::ReadOnly, |parent| self.below(self.of(parent), path))
     }

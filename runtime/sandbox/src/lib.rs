@@ -1,8 +1,28 @@
-//! The launcher, views, confinement and the tracer.
+//! The launcher, views, confinement and the tracer. All of ToolAhead's `unsafe` is here.
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+#![allow(unsafe_code)]
+
+mod effects;
+mod findings;
 #[cfg(target_os = "linux")]
 pub mod fuse;
+mod job;
+mod launcher;
 #[cfg(target_os = "linux")]
 pub mod layer;
+#[cfg(target_os = "linux")]
+mod linux;
+mod places;
+mod probe;
+pub mod process;
+mod supervisor;
+mod tree;
+mod watchdog;
+
+pub use job::{Ending, Failure, Host, Job, Limits, OnTaint, Report, Summary};
+pub use launcher::{Reports, Run, remove_abandoned_runs};
+pub use probe::{Guarantee, Unavailable, probe};
+pub use supervisor::{SUPERVISOR_ARGUMENT, supervise};
+pub use toolahead_profiles::PathRules;

@@ -1,0 +1,82 @@
+//! What the tracer and the watchdog find out about a run, and their means of ending it.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use toolahead_model::{Miss, Taint};
+
+use crate::job::OnTaint;
+use crate::tree::Tree;
+
+const TAINTS_KEPT: usize = 32;
+
+/// All the processes of one run.
+pub trait Family: Sync {
+    /// Sends each a SIGTERM.
+    fn terminate(&self);
+    fn kill(&self);
+    /// The `/proc` folder of each.
+    fn members(&self) -> Vec<PathBuf>;
+}
+
+#[derive(Clone, Default)]
+pub struct Verdicts {
+    pub taints: Vec<Taint>,
+    pub stale: Option<Miss>,
+    /// The daemon has hung up.
+    pub cancelled: bool,
+    /// We ended the run, so its status and files mean nothing.
+    pub cut_short: bool,
+}
+
+pub struct Findings {
+    tree: Mutex<Tree>,
+    verdicts: Mutex<Verdicts>,
+    on_taint: OnTaint,
+}
+
+impl Findings {
+    pub fn new(tree: Tree, on_taint: OnTaint) -> Self {
+        Self { tree: Mutex::new(tree), verdicts: Mutex::default(), on_taint }
+    }
+
+    pub fn tree(&self) -> MutexGuard<'_, Tree> {
+        self.tree.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
+        self.verdicts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn taint(&self, taint: Taint) {
+        let mut verdicts = self.verdicts();
+        // What a run does while it is being ended says nothing about the command.
+        if !verdicts.cut_short
+            && verdicts.taints.len() < TAINTS_KEPT
+            && !verdicts.taints.contains(&taint)
+        {
+            verdicts.taints.push(taint);
+        }
+        verdicts.cut_short |= self.on_taint == OnTaint::Stop;
+    }
+
+    /// Ends the run at once, whoever wants to see it go on.
+    pub fn over_limit(&self, limit: String, family: &dyn Family) {
+        self.taint(Taint::Limit(limit));
+        self.verdicts().cut_short = true;
+        family.kill();
+    }
+
+    pub fn void(&self, why: Miss) {
+        let mut verdicts = self.verdicts();
+        if !verdicts.cut_short {
+            verdicts.stale.get_or_insert(why);
+        }
+        verdicts.cut_short |= self.on_taint == OnTaint::Stop;
+    }
+
+    pub fn cancel(&self) {
+        let mut verdicts = self.verdicts();
+        (verdicts.cancelled, verdicts.cut_short) = (true, true);
+    }
+}

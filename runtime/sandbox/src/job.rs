@@ -1,0 +1,127 @@
+//! What the daemon and the supervisor of one run say to each other.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use thiserror::Error;
+use toolahead_model::{Call, Digest, Evidence, Isolation, Miss, Status, Taint, ViewKind};
+use toolahead_profiles::PathRules;
+
+/// What a probe found to work on this host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub isolation: Isolation,
+    pub view: ViewKind,
+    pub evidence: Evidence,
+    /// 0 where there is no Landlock.
+    pub landlock_abi: i32,
+}
+
+/// A run that goes over one of these is ended and tainted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory_bytes: u64,
+    /// Threads count too, where the run is traced.
+    pub processes: usize,
+    pub output_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            time: Duration::from_secs(120),
+            memory_bytes: crate::process::physical_memory() / 2,
+            processes: 4096,
+            output_bytes: 64 << 20,
+            disk_bytes: 8 << 30,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnTaint {
+    /// The result is of no use, so no more CPU is spent on it.
+    Stop,
+    /// Someone wants to see all that the command does.
+    Continue,
+}
+
+/// One command to run in the sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub call: Call,
+    pub workspace: PathBuf,
+    pub host: Host,
+    pub limits: Limits,
+    /// Rules besides the built-in ones.
+    pub paths: PathRules,
+    pub on_taint: OnTaint,
+    /// The daemon's own home; its secrets are hidden whatever the call's `HOME` is.
+    pub home: Option<PathBuf>,
+    /// ToolAhead's state, which a run may not read.
+    pub state: PathBuf,
+    /// The run's folder goes below this one.
+    pub runtime_dir: PathBuf,
+    /// Held by a client while it applies effects.
+    pub claim_lock: PathBuf,
+}
+
+/// From the daemon. Closing the pipe ends the run and removes all that it left.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Something changed: report if it was an input.
+    Recheck,
+    /// A client may have died while applying the effects.
+    Sweep,
+}
+
+/// From the supervisor: `Ended` once, and after a finished run at most one `Stale`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    Ended { ending: Ending, wall: Duration, cpu: Duration },
+    Stale(Miss),
+}
+
+/// "The command failed", "the sandbox interfered" and "the sandbox failed" are three things, and
+/// only the first is a result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ending {
+    Finished(Summary),
+    /// With a summary if the run went on to its end.
+    Tainted(Vec<Taint>, Option<Summary>),
+    /// An input changed after the run had read it.
+    Stale(Miss),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    /// The file that holds the [`toolahead_model::Prepared`].
+    pub manifest: PathBuf,
+    pub output: PathBuf,
+    pub status: Status,
+    pub snapshot_hash: Digest,
+}
+
+/// A step of the sandbox's own that did not work.
+#[derive(Clone, Debug, Error, Serialize, Deserialize)]
+#[error("cannot {step}: {cause}")]
+pub struct Failure {
+    pub step: String,
+    pub cause: String,
+}
+
+/// Names the step that an error belongs to.
+pub(crate) trait Step<T> {
+    fn step(self, step: impl Display) -> Result<T, Failure>;
+}
+
+impl<T, E: Display> Step<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T, Failure> {
+        self.map_err(|cause| Failure { step: step.to_string(), cause: cause.to_string() })
+    }
+}

@@ -1,0 +1,84 @@
+//! The last steps before the command: limits, capabilities, Landlock and seccomp.
+
+use std::path::Path;
+
+use caps::CapSet;
+use landlock::{
+    ABI, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError,
+};
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::stat::{Mode, umask};
+
+use super::filter;
+use super::trace::Table;
+use crate::job::{Failure, Job, Step};
+
+/// The newest Landlock ABI that the kernel offers; 0 if none.
+pub fn landlock_abi() -> i32 {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads nothing through the null pointer.
+    let version = unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0, ASK_VERSION)
+    };
+    version.max(0) as i32
+}
+
+/// Confines this process, which has one thread, and all that it starts.
+pub fn confine(job: &Job, writable: &[&Path], table: &Table) -> Result<(), Failure> {
+    let filter = filter::compile(table, &job.host)?;
+    prctl::set_no_new_privs().step("give up new privileges")?;
+    // ABI 1 refuses every rename between folders, which rustc needs.
+    if job.host.landlock_abi >= 2 {
+        restrict_writes(ABI::from(job.host.landlock_abi), writable)
+            .step("apply the Landlock rules")?;
+    }
+    drop_capabilities()?;
+    take_on_call(job)?;
+    seccompiler::apply_filter(&filter).step("apply the seccomp filter")
+}
+
+/// What the command would have inherited from its caller.
+fn take_on_call(job: &Job) -> Result<(), Failure> {
+    umask(Mode::from_bits_truncate(job.call.umask));
+    for limit in &job.call.limits {
+        let value = libc::rlimit { rlim_cur: limit.soft, rlim_max: limit.hard };
+        // SAFETY: `value` outlives the call, which only reads it.
+        Errno::result(unsafe { libc::setrlimit(limit.resource as _, &value) })
+            .step("take on the caller's resource limits")?;
+    }
+    // A core would go to a handler outside. The kernel takes a limit of one byte to forbid that too.
+    let _ =
+        setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0));
+    for signal in (1..=libc::SIGRTMAX()).filter(|signal| crate::process::is_ignored(*signal)) {
+        // SAFETY: restoring the default action installs no code.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
+}
+
+/// With `no_new_privs`, root does not get them back by executing a program.
+pub fn drop_capabilities() -> Result<(), Failure> {
+    // SAFETY: the call takes no pointer. It fails past the last capability, or without the right.
+    let drop_bound = |number: &libc::c_ulong| unsafe { libc::prctl(libc::PR_CAPBSET_DROP, *number, 0, 0, 0) } == 0;
+    (0..64).take_while(drop_bound).for_each(drop);
+    [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted]
+        .into_iter()
+        .try_for_each(|set| caps::clear(None, set))
+        .step("drop the capabilities")
+}
+
+/// A second wall behind the read-only mounts, and the only one for FIFOs and Unix sockets on them.
+fn restrict_writes(abi: ABI, writable: &[&Path]) -> Result<(), RulesetError> {
+    let writes = AccessFs::from_write(abi);
+    let mut rules = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(writes)?
+        .create()?;
+    for folder in writable.iter().flat_map(PathFd::new) {
+        rules = rules.add_rule(PathBeneath::new(folder, writes))?;
+    }
+    rules.restrict_self().map(drop)
+}

@@ -1,0 +1,83 @@
+//! The seccomp filter: it stops the calls of the table for the tracer, which decides by their registers.
+
+use std::collections::BTreeMap;
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+use toolahead_model::Evidence;
+
+use super::trace::{Operation, Table, When};
+use crate::job::{Failure, Host, Step};
+
+/// Calls from this number on are newer than the table and may take paths. So are all of x32's.
+const FIRST_UNKNOWN: u32 = 463;
+
+pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
+    let traced = host.evidence == Evidence::Traced;
+    let mut rules = BTreeMap::new();
+    for (number, entry) in table.entries() {
+        if entry.operation != Operation::Absent && (traced || entry.operation == Operation::Denied)
+        {
+            rules.insert(
+                i64::from(number),
+                conditions(entry.when).step("build the seccomp filter")?,
+            );
+        }
+    }
+    // With no tracer to note a denial, the command must not get the chance to hide one.
+    let action = if traced { SeccompAction::Trace(0) } else { SeccompAction::KillProcess };
+    let architecture = std::env::consts::ARCH.try_into().step("build the seccomp filter")?;
+    let main: BpfProgram = SeccompFilter::new(rules, SeccompAction::Allow, action, architecture)
+        .and_then(TryInto::try_into)
+        .step("build the seccomp filter")?;
+    let absent = table.entries().filter(|(_, entry)| entry.operation == Operation::Absent);
+    let mut program = refuse_as_absent(absent.map(|(number, _)| number));
+    program.extend(main);
+    Ok(program)
+}
+
+/// A filter of seccompiler's has one action, so ENOSYS is a few instructions before it.
+fn refuse_as_absent(numbers: impl Iterator<Item = u32>) -> BpfProgram {
+    let instruction = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
+    let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
+    let refuse = instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    let tests =
+        numbers.map(|number| (libc::BPF_JEQ, number)).chain([(libc::BPF_JGE, FIRST_UNKNOWN)]);
+    let steps = tests
+        .flat_map(|(test, number)| [instruction(libc::BPF_JMP | test, 1, number), refuse.clone()]);
+    [load_number].into_iter().chain(steps).collect()
+}
+
+/// Rules of which any one stops the call; none means always.
+fn conditions(when: When) -> Result<Vec<SeccompRule>, seccompiler::BackendError> {
+    let test = |index, operator, value| {
+        SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value)
+    };
+    let rule = |condition: Result<SeccompCondition, _>| SeccompRule::new(vec![condition?]);
+    match when {
+        When::Always => Ok(Vec::new()),
+        When::OneOf(index, values) => {
+            values.iter().map(|value| rule(test(index, SeccompCmpOp::Eq, *value as u64))).collect()
+        }
+        When::NoneOf(index, values) => {
+            let all = values.iter().map(|value| test(index, SeccompCmpOp::Ne, *value as u64));
+            Ok(vec![SeccompRule::new(all.collect::<Result<_, _>>()?)?])
+        }
+        When::AnyBit(index, mask) => {
+            let bits = (0..32).map(|bit| 1 << bit).filter(|bit| u64::from(mask) & bit != 0);
+            bits.map(|bit| rule(test(index, SeccompCmpOp::MaskedEq(bit), bit))).collect()
+        }
+        When::Pointer(index) => Ok(vec![rule(SeccompCondition::new(
+            index,
+            SeccompCmpArgLen::Qword,
+            SeccompCmpOp::Ne,
+            0,
+        ))?]),
+        When::NotFstat(flags) => Ok(vec![
+            rule(test(flags, SeccompCmpOp::MaskedEq(libc::AT_EMPTY_PATH as u64), 0))?,
+            rule(test(0, SeccompCmpOp::Eq, libc::AT_FDCWD as u32 as u64))?,
+        ]),
+    }
+}

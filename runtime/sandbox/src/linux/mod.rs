@@ -1,0 +1,97 @@
+//! A run on Linux with user namespaces.
+
+mod confine;
+mod filter;
+mod init;
+mod mounts;
+mod namespaces;
+mod roots;
+mod trace;
+mod upper;
+
+use std::io::{self, PipeReader, Write};
+use std::thread;
+
+use toolahead_model::{Evidence, Sockets, Stream, Streams, Taint, ViewKind, wire};
+use toolahead_snapshot::mentions;
+
+pub use self::confine::landlock_abi;
+use self::init::{Init, Message};
+use self::mounts::Mounts;
+use self::namespaces::Cell;
+use self::trace::{Table, Tracer};
+use crate::findings::Family;
+use crate::job::{Failure, Step};
+use crate::supervisor::{Executed, Stage};
+use crate::watchdog::Watchdog;
+
+pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
+    let Stage { job, folder, findings, orders } = *stage;
+    if job.host.view != ViewKind::Overlay {
+        return Err("it is not built yet").step(format_args!("use the {} view", job.host.view));
+    }
+    let mounts = Mounts::plan(job, folder, &mut findings.tree())?;
+    let table = Table::new(&job.host);
+    let pipe = || io::pipe().step("make a pipe");
+    let ((go, mut start), (mut messages, tell), (out, stdout)) = (pipe()?, pipe()?, pipe()?);
+    let mut streams = vec![(Stream::Stdout, out)];
+    let stderr = match job.call.streams {
+        Streams::Merged => stdout.try_clone().step("share the output pipe")?,
+        Streams::Separate => pipe().map(|(err, stderr)| {
+            streams.push((Stream::Stderr, err));
+            stderr
+        })?,
+    };
+    let init = Init { job, mounts: &mounts, table: &table, go, tell, stdout, stderr };
+    let cell = Cell::create(|| init.run())?;
+    let mut tracer = match job.host.evidence {
+        Evidence::Traced => Some(Tracer::attach(stage, &cell, &table, &mounts)?),
+        Evidence::WholeWorkspace => None,
+    };
+    start.write_all(&[0]).step("start the run")?;
+
+    let (alive, living) = pipe()?;
+    let watchdog =
+        Watchdog { limits: job.limits, folder, findings, family: &cell, orders, streams, alive };
+    let watched = thread::scope(|scope| {
+        let watching = scope.spawn(|| watchdog.run());
+        match &mut tracer {
+            Some(tracer) => tracer.follow(),
+            None => cell.wait(),
+        }
+        cell.kill();
+        drop(living);
+        watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    let watched = watched.step("capture the output")?;
+    let ended = last_message(&mut messages);
+    if findings.verdicts().cut_short {
+        return Ok(None);
+    }
+    let Some((status, taints)) = ended? else { return Ok(None) };
+    taints.into_iter().for_each(|taint| findings.taint(taint));
+    let sockets = tracer.map_or_else(Sockets::default, Tracer::finish);
+    // Every owner but the user shows as this one.
+    let names_stranger =
+        |name: &&str| mentions(&watched.output.file, name.as_bytes()).unwrap_or(true);
+    if !cell.maps_everyone()
+        && [" nobody nogroup ", " nobody nobody ", "65534(no"].iter().any(names_stranger)
+    {
+        findings.taint(Taint::Differs(
+            "it shows the owner of a file that is not the user's".to_owned(),
+        ));
+    }
+    let changes = upper::changes(&mounts.roots).step("read what the run changed")?;
+    Ok(Some(Executed { status, watched, changes, sockets }))
+}
+
+/// A failure to execute the command comes before init's word that it has ended.
+fn last_message(
+    messages: &mut PipeReader,
+) -> Result<Option<(toolahead_model::Status, Vec<Taint>)>, Failure> {
+    match wire::receive(messages) {
+        Ok(Message::Failed(failure)) => Err(failure),
+        Ok(Message::Ended { status, taints }) => Ok(Some((status, taints))),
+        Err(_) => Ok(None),
+    }
+}

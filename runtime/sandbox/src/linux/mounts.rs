@@ -1,0 +1,231 @@
+//! The file system that a run sees: overlays where it may write, and the rest read-only.
+
+use std::fs::{self, File, FileTimes, Permissions};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, symlink};
+use std::path::{Path, PathBuf};
+
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::mount::{MsFlags, mount};
+use nix::sys::stat::Mode;
+use toolahead_profiles::{Class, redact};
+
+use super::roots::{self, Root};
+use crate::job::{Failure, Job, Step};
+use crate::places::existing_secrets;
+use crate::tree::Tree;
+
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+/// What stands in for a secret. With no mode bits and no capabilities, nobody can read it.
+const FOLDER_MASK: &str = "/dev/.masked-folder";
+const FILE_MASK: &str = "/dev/.masked-file";
+
+pub struct Mounts {
+    pub roots: Vec<Root>,
+    pub secrets: Vec<PathBuf>,
+    /// Files and what is served in their place.
+    pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    workspace: PathBuf,
+    /// Where process numbers start, so that `$$` makes names that differ between runs.
+    first_pid: u32,
+}
+
+impl Mounts {
+    pub fn plan(job: &Job, folder: &Path, tree: &mut Tree) -> Result<Self, Failure> {
+        let roots = roots::plan(&tree.profile, folder);
+        // Recorded before they are mounted, so that the run cannot see an older folder than we do.
+        for root in roots.iter().filter(|root| root.cover.is_none()) {
+            tree.at(&root.lower);
+        }
+        tree.at(&job.call.cwd);
+        let served = |path: &Path| Some((path.to_owned(), redact(&fs::read(path).ok()?)?));
+        let pid_max = fs::read_to_string("/proc/sys/kernel/pid_max").unwrap_or_default();
+        let pid_max: u32 = pid_max.trim().parse().unwrap_or(32768);
+        Ok(Self {
+            roots,
+            secrets: existing_secrets(&tree.profile, &tree.classes),
+            redacted: tree.profile.paths(Class::Redacted).filter_map(served).collect(),
+            workspace: job.workspace.clone(),
+            first_pid: (std::process::id() + pid_max / 2) % pid_max,
+        })
+    }
+
+    pub fn is_below_root(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(&root.lower))
+    }
+
+    pub fn is_mount_point(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| root.cover.is_none() && root.lower.starts_with(path))
+    }
+
+    pub fn leads_to_root(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| root.lower.starts_with(path))
+    }
+
+    /// Builds the view, and returns the folders in which the run may write. Only for init, in its
+    /// own mount namespace.
+    pub fn mount(&self) -> Result<Vec<&Path>, Failure> {
+        mount_on("/", None, None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
+            .step("make the mounts private")?;
+        // Opened first: each mount may cover what a later one needs.
+        let devices: Vec<_> =
+            DEVICES.iter().filter_map(|path| Some((*path, handle(path).ok()?))).collect();
+        let lowers: Vec<_> = self.roots.iter().map(|root| handle(&root.lower).ok()).collect();
+        let folder =
+            self.roots.first().and_then(|root| root.upper.parent()).unwrap_or(Path::new("/"));
+        let folder = handle(folder).step("open the run's folder")?;
+
+        let mut writable: Vec<&Path> = mount_dev(&devices)?;
+        let mut covered = Vec::new();
+        for (root, lower) in self.roots.iter().zip(&lowers) {
+            let mut is_covered = root.cover.is_some_and(|cover| covered[cover]);
+            if !is_covered {
+                let mounted = lower
+                    .as_ref()
+                    .ok_or(Errno::ENOENT.into())
+                    .and_then(|lower| mount_overlay(root, lower, &folder));
+                is_covered = mounted.is_ok();
+                writable.extend(is_covered.then_some(root.lower.as_path()));
+                // Any other root stays read-only, where a write is taint.
+                if root.lower == self.workspace {
+                    mounted.step(format_args!("mount an overlay on {}", root.lower.display()))?;
+                }
+            }
+            covered.push(is_covered);
+        }
+        self.hide_secrets()?;
+        let hardened = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        mount_on("/proc", None, Some("proc"), hardened, None).step("mount a private /proc")?;
+        let _ = fs::write("/proc/sys/kernel/ns_last_pid", self.first_pid.to_string());
+
+        let closed = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV;
+        set_attributes(Path::new("/"), libc::AT_RECURSIVE, closed, 0)
+            .step("make the file system read-only")?;
+        for path in &writable {
+            set_attributes(path, 0, 0, libc::MOUNT_ATTR_RDONLY)
+                .step(format_args!("make {} writable", path.display()))?;
+        }
+        // They stay read-only as files, so that root cannot chmod the host's.
+        for path in devices.iter().map(|(path, _)| *path).chain(["/dev/pts"]) {
+            set_attributes(Path::new(path), 0, 0, libc::MOUNT_ATTR_NODEV)
+                .step(format_args!("open up {path}"))?;
+        }
+        writable.push(Path::new("/dev"));
+        Ok(writable)
+    }
+
+    fn hide_secrets(&self) -> Result<(), Failure> {
+        for (index, (path, content)) in self.redacted.iter().enumerate() {
+            let copy = format!("/dev/.redacted-{index}");
+            fs::write(&copy, content).step(format_args!("redact {}", path.display()))?;
+            bind(&copy, path).step(format_args!("redact {}", path.display()))?;
+        }
+        for path in &self.secrets {
+            match bind(if path.is_dir() { FOLDER_MASK } else { FILE_MASK }, path) {
+                Ok(()) | Err(Errno::ENOENT) => {}
+                Err(cause) => return Err(cause).step(format_args!("hide {}", path.display())),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A `/dev` of harmless devices only: root owns the disks, capabilities or not. Returns its writable mounts.
+fn mount_dev(devices: &[(&str, OwnedFd)]) -> Result<Vec<&'static Path>, Failure> {
+    mount_on("/dev", None, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=755"))
+        .step("mount a private /dev")?;
+    for (path, device) in devices {
+        File::create(path).step(format_args!("create {path}"))?;
+        bind(&by_number(device), Path::new(path)).step(format_args!("mount {path}"))?;
+    }
+    for (link, target) in DEVICE_LINKS {
+        symlink(target, link).step(format_args!("create {link}"))?;
+    }
+    for folder in ["/dev/pts", "/dev/shm", FOLDER_MASK] {
+        fs::create_dir(folder).step(format_args!("create {folder}"))?;
+    }
+    File::create(FILE_MASK).step(format_args!("create {FILE_MASK}"))?;
+    for (path, mode) in [(FOLDER_MASK, 0), (FILE_MASK, 0), ("/dev/shm", 0o1777)] {
+        fs::set_permissions(path, Permissions::from_mode(mode))
+            .step(format_args!("set the mode of {path}"))?;
+    }
+    bind("/dev/shm", Path::new("/dev/shm")).step("mount a private /dev/shm")?;
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
+    mount_on("/dev/pts", None, Some("devpts"), flags, Some("ptmxmode=0666,mode=0620"))
+        .step("mount a private /dev/pts")?;
+    Ok(vec![Path::new("/dev/shm"), Path::new("/dev/pts")])
+}
+
+fn mount_overlay(root: &Root, lower: &OwnedFd, folder: &OwnedFd) -> std::io::Result<()> {
+    let within =
+        |path: &Path| Path::new(&by_number(folder)).join(path.file_name().unwrap_or_default());
+    let (lower, upper, work) = (by_number(lower), within(&root.upper), within(&root.work));
+    fs::create_dir(&upper)?;
+    fs::create_dir(&work)?;
+    // The top of an overlay shows the attributes of its upper folder.
+    let (live, top) = (fs::metadata(&lower)?, File::open(&upper)?);
+    let _ = fchown(&top, Some(live.uid()), Some(live.gid()));
+    top.set_permissions(live.permissions())?;
+    top.set_times(FileTimes::new().set_modified(live.modified()?))?;
+    if root.lower.starts_with("/dev") {
+        fs::create_dir_all(&root.lower)?;
+    }
+    // Without `userxattr`, removing a lower folder gives EIO; without `volatile`, unmounting waits for the disk.
+    let options = format!(
+        "userxattr,volatile,lowerdir={lower},upperdir={},workdir={}",
+        upper.display(),
+        work.display()
+    );
+    Ok(mount_on(&root.lower, None, Some("overlay"), MsFlags::empty(), Some(&options))?)
+}
+
+fn handle(path: impl AsRef<Path>) -> nix::Result<OwnedFd> {
+    open(path.as_ref(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+/// A name that holds no comma or colon, and still leads to the file once a mount covers it.
+fn by_number(handle: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
+}
+
+fn bind(source: &str, target: &Path) -> nix::Result<()> {
+    mount_on(target, Some(source), None, MsFlags::MS_BIND, None)
+}
+
+fn mount_on(
+    target: impl AsRef<Path>,
+    source: Option<&str>,
+    kind: Option<&str>,
+    flags: MsFlags,
+    options: Option<&str>,
+) -> nix::Result<()> {
+    mount(source.or(kind), target.as_ref(), kind, flags, options)
+}
+
+fn set_attributes(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> nix::Result<()> {
+    let attributes =
+        libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let size = size_of_val(&attributes);
+    // SAFETY: both pointers outlive the call, which only reads them, and `size` is the structure's.
+    let result = path.with_nix_path(|path| unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            &attributes,
+            size,
+        )
+    })?;
+    Errno::result(result).map(drop)
+}

@@ -1,0 +1,80 @@
+//! Choosing the folders over which a run gets a writable overlay.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{getegid, geteuid};
+use toolahead_profiles::Profile;
+
+/// A folder that may get an overlay.
+pub struct Root {
+    pub lower: PathBuf,
+    /// Exists only if the overlay was mounted.
+    pub upper: PathBuf,
+    pub work: PathBuf,
+    /// An earlier root whose overlay, once mounted, serves this one too. Fewer mounts start sooner,
+    /// and a rename between two fails.
+    pub cover: Option<usize>,
+}
+
+/// The workspace, temp, home and the caches, outermost first.
+pub fn plan(profile: &Profile, folder: &Path) -> Vec<Root> {
+    let places = &profile.places;
+    let mount_points = mount_points();
+    let homes = places.homes.iter().map(PathBuf::as_path);
+    let mut wanted: Vec<&Path> = homes.chain(profile.writable_bases()).collect();
+    wanted.sort();
+    wanted.dedup();
+    let mut lowers: Vec<&Path> =
+        wanted.into_iter().filter_map(|base| base.ancestors().find(|path| path.is_dir())).collect();
+    lowers.sort();
+    lowers.dedup();
+    // Overlayfs refuses a folder with mounts below it. For the workspace that must show as an error.
+    lowers.retain(|lower| {
+        *lower == places.workspace
+            || !mount_points.iter().any(|point| point != lower && point.starts_with(lower))
+    });
+    let mut roots: Vec<Root> = Vec::new();
+    for (index, lower) in lowers.into_iter().enumerate() {
+        let above = roots.iter().rposition(|root| lower.starts_with(&root.lower));
+        roots.push(Root {
+            cover: above.filter(|above| can_copy_up(&roots[*above].lower, lower)),
+            lower: lower.to_owned(),
+            upper: folder.join(format!("upper-{index}")),
+            work: folder.join(format!("work-{index}")),
+        });
+    }
+    roots
+}
+
+/// Overlayfs cannot copy up a folder whose owner or group the namespace does not map.
+fn can_copy_up(outer: &Path, inner: &Path) -> bool {
+    let user = (geteuid().as_raw(), getegid().as_raw());
+    let mut between = inner.ancestors().take_while(|folder| *folder != outer);
+    user.0 == 0
+        || between.all(|folder| {
+            fs::metadata(folder).is_ok_and(|found| (found.uid(), found.gid()) == user)
+        })
+}
+
+fn mount_points() -> Vec<PathBuf> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let fields = table
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
+    fields.map(unescape).collect()
+}
+
+/// Blanks and backslashes stand there as `\` and three octal digits.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|byte| *byte == b'\\');
+    let mut bytes = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
+        bytes.push(digits.iter().fold(0, |value: u8, digit| value << 3 | digit & 7));
+        bytes.extend(rest);
+    }
+    OsString::from_vec(bytes).into()
+}

@@ -1,0 +1,152 @@
+//! Finding out what works on this host, by doing all of it on the workspace's own file system.
+
+use serde::Serialize;
+use thiserror::Error;
+use toolahead_model::{Call, Environment, Evidence, Isolation, Streams, ViewKind};
+
+use crate::job::{Ending, Failure, Host, Job, Report};
+use crate::launcher::Run;
+
+/// Why nothing can run ahead, and what to do about it.
+#[derive(Clone, Debug, Error)]
+#[error("{cause}. {remedy}")]
+pub struct Unavailable {
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
+/// One line of the table in SECURITY.md, as it stands on this host.
+#[derive(Clone, Debug, Serialize)]
+pub struct Guarantee {
+    pub name: &'static str,
+    pub enforced: bool,
+    pub note: &'static str,
+}
+
+const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled and unprivileged user namespaces allowed, \
+                      or pass --isolation off";
+
+/// The strongest host that gives `isolation`. `job` makes the job that a call would get there.
+pub fn probe(
+    isolation: Isolation,
+    view: Option<ViewKind>,
+    job: impl Fn(Host, Call) -> Job,
+) -> Result<Host, Unavailable> {
+    if isolation == Isolation::Off {
+        return Err(Unavailable {
+            cause: "isolation is off".to_owned(),
+            remedy: "Pass --isolation auto to run commands ahead",
+        });
+    }
+    let landlock_abi = landlock_abi();
+    if isolation == Isolation::Strict && landlock_abi < 2 {
+        return Err(Unavailable {
+            cause: "strict isolation needs Landlock ABI 2, which this kernel does not offer"
+                .to_owned(),
+            remedy: REMEDY,
+        });
+    }
+    let mut causes = Vec::new();
+    for evidence in [Evidence::Traced, Evidence::WholeWorkspace] {
+        for view in view.map_or(vec![ViewKind::Overlay], |forced| vec![forced]) {
+            let host = Host { isolation, view, evidence, landlock_abi };
+            match attempt(&mut job(host.clone(), trial_call())) {
+                Ok(()) => return Ok(host),
+                Err(cause) if evidence == Evidence::Traced => {
+                    causes.push(format!("{view} view: {cause}"))
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    Err(Unavailable { cause: causes.join("; "), remedy: REMEDY })
+}
+
+/// `TOOLAHEAD_LANDLOCK_ABI` holds it lower, to try what an older kernel gets.
+fn landlock_abi() -> i32 {
+    #[cfg(target_os = "linux")]
+    let offered = crate::linux::landlock_abi();
+    #[cfg(not(target_os = "linux"))]
+    let offered = 0;
+    let held = std::env::var("TOOLAHEAD_LANDLOCK_ABI").ok().and_then(|abi| abi.parse().ok());
+    held.unwrap_or(offered).min(offered)
+}
+
+fn trial_call() -> Call {
+    let passed_on = ["HOME", "TMPDIR"]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+    Call {
+        argv: ["/bin/sh", "-c", "[ ! -w . ] || : > .toolahead-probe"].map(str::to_owned).into(),
+        cwd: "/".into(),
+        env: Environment::from_iter(passed_on),
+        umask: 0o022,
+        streams: Streams::Merged,
+        limits: Vec::new(),
+    }
+}
+
+fn attempt(job: &mut Job) -> Result<(), String> {
+    job.call.cwd = job.workspace.clone();
+    // The user's limits are for the user's commands.
+    job.limits = Default::default();
+    let (run, mut reports) = Run::start(job).map_err(|failure: Failure| failure.to_string())?;
+    let report = reports.next();
+    drop(run);
+    match report {
+        Some(Report::Ended { ending: Ending::Finished(summary), .. })
+            if summary.status.success() =>
+        {
+            Ok(())
+        }
+        // The whole set-up worked; these say only that this workspace is busy, or its disk full.
+        Some(Report::Ended { ending: Ending::Stale(_), .. }) => Ok(()),
+        Some(Report::Ended { ending: Ending::Tainted(taints, _), .. }) => match &taints[0] {
+            toolahead_model::Taint::Limit(_) => Ok(()),
+            taint => Err(format!("a trial run was tainted: {taint}")),
+        },
+        Some(Report::Ended { ending: Ending::Failed(failure), .. }) => Err(failure.to_string()),
+        _ => Err("a trial run could not write in its view".to_owned()),
+    }
+}
+
+impl Host {
+    /// Whether a run is kept from Unix sockets altogether, for want of a way to keep it to its own.
+    pub(crate) fn closes_unix_sockets(&self) -> bool {
+        self.landlock_abi < 9
+            && (self.isolation == Isolation::Strict || self.evidence != Evidence::Traced)
+    }
+
+    pub fn guarantees(&self) -> Vec<Guarantee> {
+        let traced = self.evidence == Evidence::Traced;
+        let guarantee = |name, enforced, note| Guarantee { name, enforced, note };
+        vec![
+            guarantee("live files unchanged", true, "private mounts; the rest is read-only"),
+            guarantee("no network", true, "a loopback of its own"),
+            match (self.landlock_abi >= 9, self.closes_unix_sockets()) {
+                (true, _) => guarantee("no outside process", true, "namespaces and Landlock"),
+                (_, true) => guarantee(
+                    "no outside process",
+                    true,
+                    "Unix sockets are closed: a test that listens on one misses",
+                ),
+                _ => guarantee(
+                    "no outside process",
+                    false,
+                    "outside Unix sockets are refused by the tracer alone",
+                ),
+            },
+            guarantee("credentials unreadable", true, "covered by mounts"),
+            guarantee("nothing outlives the daemon", true, "a process namespace"),
+            guarantee("limits", true, "the supervisor's accounting"),
+            match traced {
+                true => guarantee("inputs traced", true, "ptrace behind a seccomp filter"),
+                false => guarantee(
+                    "inputs traced",
+                    false,
+                    "tracing is forbidden here, so only commands allowed by name run ahead",
+                ),
+            },
+        ]
+    }
+}

@@ -1,0 +1,241 @@
+//! Beside a run: capturing its output, keeping it within its limits, and hearing the daemon.
+
+use std::fs::{self, File};
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::statvfs::statvfs;
+use toolahead_model::{Output, Stream, wire};
+
+use crate::findings::{Family, Findings};
+use crate::job::{Limits, Order};
+
+const TICK_MS: u8 = 50;
+/// How long a run has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(300);
+/// A wait that test frameworks may take for a hang: mocha's limit is 2 s.
+const STARVATION: Duration = Duration::from_millis(1800);
+/// With less room than this, a write may have failed in the view that would succeed live.
+const LEAST_FREE_BYTES: u64 = 8 << 20;
+
+pub struct Watchdog<'a> {
+    pub limits: Limits,
+    pub folder: &'a Path,
+    pub findings: &'a Findings,
+    pub family: &'a dyn Family,
+    pub orders: &'a File,
+    pub streams: Vec<(Stream, PipeReader)>,
+    /// Closed when the last process of the run is gone.
+    pub alive: PipeReader,
+}
+
+pub struct Watched {
+    pub output: Output,
+    /// Some process spent long enough waiting for a CPU to run into a timeout of its own.
+    pub starved: bool,
+}
+
+impl Watchdog<'_> {
+    pub fn run(mut self) -> io::Result<Watched> {
+        let watched = self.watch();
+        if watched.is_err() {
+            self.family.kill();
+        }
+        watched
+    }
+
+    fn watch(&mut self) -> io::Result<Watched> {
+        let mut capture = Capture::create(&self.folder.join("output"))?;
+        let mut meter = Meter::new();
+        let mut terminated: Option<Instant> = None;
+        loop {
+            let (ended, ordered, readable) = self.wait()?;
+            for index in readable.iter().rev() {
+                let (stream, pipe) = &mut self.streams[*index];
+                if !capture.take(*stream, pipe, self.limits.output_bytes)? {
+                    self.streams.remove(*index);
+                }
+            }
+            if capture.length > self.limits.output_bytes {
+                self.over(format!("output ({} MB)", self.limits.output_bytes >> 20));
+            }
+            if ended && (readable.is_empty() || capture.length > self.limits.output_bytes) {
+                return Ok(Watched { output: capture.output, starved: meter.starved });
+            }
+            if ordered {
+                self.obey();
+            }
+            if let Some(limit) = meter.measure(self) {
+                self.over(limit);
+            }
+            if self.findings.verdicts().cut_short {
+                match terminated {
+                    None => self.family.terminate(),
+                    Some(since) if since.elapsed() > GRACE => self.family.kill(),
+                    Some(_) => {}
+                }
+                terminated.get_or_insert_with(Instant::now);
+            }
+        }
+    }
+
+    /// Whether the run has ended, whether the daemon has spoken, and which streams can be read.
+    fn wait(&self) -> io::Result<(bool, bool, Vec<usize>)> {
+        let listening = !self.findings.verdicts().cancelled;
+        let orders = if listening { self.orders.as_fd() } else { self.alive.as_fd() };
+        let pipes = self.streams.iter().map(|(_, pipe)| pipe.as_fd());
+        let all = [self.alive.as_fd(), orders].into_iter().chain(pipes);
+        let mut polled: Vec<PollFd> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match poll(&mut polled, TICK_MS) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready = |index: usize| polled[index].any().unwrap_or(true);
+        let readable = (0..self.streams.len()).filter(|index| ready(index + 2)).collect();
+        Ok((ready(0), listening && ready(1), readable))
+    }
+
+    fn obey(&mut self) {
+        match wire::receive(&mut self.orders) {
+            Ok(Order::Recheck) => {
+                let changed = toolahead_snapshot::changed_input(self.findings.tree().inputs());
+                if let Some(why) = changed {
+                    self.findings.void(why);
+                }
+            }
+            Ok(Order::Sweep) => {}
+            Err(_) => self.findings.cancel(),
+        }
+    }
+
+    fn over(&self, limit: String) {
+        self.findings.over_limit(limit, self.family);
+    }
+}
+
+struct Capture {
+    file: File,
+    output: Output,
+    length: u64,
+    buffer: Vec<u8>,
+}
+
+impl Capture {
+    fn create(path: &Path) -> io::Result<Self> {
+        let output = Output { file: path.to_owned(), chunks: Vec::new() };
+        Ok(Self { file: File::create(path)?, output, length: 0, buffer: vec![0; 1 << 16] })
+    }
+
+    /// Takes what the pipe holds, and says whether it is still open.
+    fn take(&mut self, stream: Stream, pipe: &mut PipeReader, limit: u64) -> io::Result<bool> {
+        let count = pipe.read(&mut self.buffer)?;
+        if self.length <= limit && count > 0 {
+            self.file.write_all(&self.buffer[..count])?;
+            self.length += count as u64;
+            match self.output.chunks.last_mut() {
+                Some((last, length)) if *last == stream => *length += count as u64,
+                _ => self.output.chunks.push((stream, count as u64)),
+            }
+        }
+        Ok(count > 0)
+    }
+}
+
+struct Meter {
+    started: Instant,
+    /// By the wall clock, which goes on while a laptop sleeps.
+    last_tick: SystemTime,
+    next_weighing: Instant,
+    starved: bool,
+}
+
+impl Meter {
+    fn new() -> Self {
+        let started = Instant::now();
+        Self { started, last_tick: SystemTime::now(), next_weighing: started, starved: false }
+    }
+
+    /// Names a limit that the run is over. Does nothing between ticks.
+    fn measure(&mut self, watchdog: &Watchdog) -> Option<String> {
+        let Watchdog { limits, folder, family, .. } = watchdog;
+        let gap = self.last_tick.elapsed().unwrap_or(STARVATION);
+        if gap < Duration::from_millis(TICK_MS.into()) {
+            return None;
+        }
+        self.starved |= gap >= STARVATION;
+        self.last_tick = SystemTime::now();
+        if self.started.elapsed() > limits.time {
+            return Some(format!("time ({} s)", limits.time.as_secs_f64()));
+        }
+        let members = family.members();
+        if members.len() > limits.processes {
+            return Some(format!("processes ({})", limits.processes));
+        }
+        self.starved |=
+            self.started.elapsed() > STARVATION && members.iter().any(|member| is_starved(member));
+        if members.iter().filter_map(|member| resident_bytes(member)).sum::<u64>()
+            > limits.memory_bytes
+        {
+            return Some(format!("memory ({} MB)", limits.memory_bytes >> 20));
+        }
+        if Instant::now() < self.next_weighing {
+            return None;
+        }
+        let began = Instant::now();
+        let over = over_disk_limit(folder, limits);
+        // A build's files take a while to count; this keeps that to a fiftieth of a core.
+        self.next_weighing = Instant::now() + began.elapsed() * 50;
+        over
+    }
+}
+
+pub fn over_disk_limit(folder: &Path, limits: &Limits) -> Option<String> {
+    full_disk(folder).or_else(|| {
+        (bytes_below(folder) > limits.disk_bytes)
+            .then(|| format!("disk ({} MB)", limits.disk_bytes >> 20))
+    })
+}
+
+pub fn full_disk(folder: &Path) -> Option<String> {
+    let room = statvfs(folder).ok()?;
+    let free = room.blocks_available() as u64 * room.fragment_size() as u64;
+    (free < LEAST_FREE_BYTES)
+        .then(|| format!("disk: the one that holds {} is full", folder.display()))
+}
+
+fn bytes_below(folder: &Path) -> u64 {
+    let mut pending = vec![folder.to_owned()];
+    let mut total = 0;
+    while let Some(next) = pending.pop() {
+        for entry in fs::read_dir(next).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
+                pending.push(entry.path());
+            }
+            total += metadata.blocks() * 512;
+        }
+    }
+    total
+}
+
+fn field(file: &Path, index: usize) -> Option<u64> {
+    fs::read_to_string(file).ok()?.split_whitespace().nth(index)?.parse().ok()
+}
+
+fn resident_bytes(member: &Path) -> Option<u64> {
+    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
+    Some(field(&member.join("statm"), 1)? * page as u64)
+}
+
+/// Whether a process has waited for a CPU for long, and three times as long as it has had one.
+fn is_starved(member: &Path) -> bool {
+    let file = member.join("schedstat");
+    field(&file, 1).is_some_and(|waited| {
+        Duration::from_nanos(waited) > STARVATION
+            && field(&file, 0).is_some_and(|ran| waited > 3 * ran)
+    })
+}
