@@ -14,6 +14,7 @@ mod differential;
 #[cfg(target_os = "linux")]
 mod faults;
 mod harness;
+mod mcp;
 #[cfg(target_os = "linux")]
 mod property;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,153 @@
+//! The protocol's side of a call: order, progress and cancellation.
+
+// `logging/setLevel` is deprecated in the newest protocol, but clients of older ones send it.
+#![expect(deprecated)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ErrorCode,
+    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ServerConfig, SetLevelRequestParams,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::RwLock;
+use toolahead_model::VERSION;
+use toolahead_tools::ToolCall;
+
+use crate::answer::into_result;
+use crate::session::Session;
+use crate::transport::MALFORMED_CALL;
+
+const INSTRUCTIONS: &str = "Look at the workspace with list_files, search and read_file, change it \
+    with edit_file and write_file, and run its tests, linters and builds with run. A check that you \
+    have run before starts by itself after each edit, so ask for it with the same command. Its \
+    result is always what running it now would give.";
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
+
+pub struct Server {
+    session: Arc<Session>,
+    /// A fair queue: a call sees every edit that was sent before it.
+    files: RwLock<()>,
+}
+
+impl Server {
+    pub fn new(session: Arc<Session>) -> Self {
+        Self { session, files: RwLock::new(()) }
+    }
+
+    async fn execute(&self, name: String, call: ToolCall) -> Result<CallToolResponse, ErrorData> {
+        let (_shared, _exclusive) = match call {
+            ToolCall::Read(_) => (Some(self.files.read().await), None),
+            ToolCall::Edit(_) | ToolCall::Write(_) => (None, Some(self.files.write().await)),
+            // A command waits its turn but then holds nobody up, as subagents share this server.
+            ToolCall::Run(_) => {
+                drop(self.files.read().await);
+                (None, None)
+            }
+        };
+        let cancel = CancelOnDrop(Arc::default());
+        let (session, cancelled) = (self.session.clone(), cancel.0.clone());
+        tokio::task::spawn_blocking(move || session.call(&name, call, &cancelled))
+            .await
+            .map(|outcome| into_result(outcome).into())
+            .map_err(|panic| ErrorData::internal_error(panic.to_string(), None))
+    }
+}
+
+struct CancelOnDrop(Arc<AtomicBool>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Reports the seconds that have passed, if the client asked for progress, until it is dropped.
+async fn report_progress(context: &Context) -> std::convert::Infallible {
+    let mut seconds = 0.0;
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        seconds += PROGRESS_INTERVAL.as_secs_f64();
+        if let Some(token) = context.meta.get_progress_token() {
+            let progress = ProgressNotificationParam::new(token, seconds);
+            let message = format!("running for {seconds} s");
+            let _ = context.peer.notify_progress(progress.with_message(message)).await;
+        }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        capabilities.tools.iter_mut().for_each(|tools| tools.list_changed = Some(false));
+        ServerConfig::new(capabilities)
+            .with_server_info(Implementation::new("toolahead", VERSION))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult, ErrorData> {
+        serde_json::from_str(include_str!("tools.json"))
+            .map(ListToolsResult::with_all_items)
+            .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let call = match ToolCall::parse(&request.name, &request.arguments.unwrap_or_default()) {
+            Ok(call) => call,
+            Err(error) => return Ok(into_result(Err(error.to_string())).into()),
+        };
+        tokio::select! {
+            biased;
+            () = context.ct.cancelled() => Err(ErrorData::internal_error("cancelled", None)),
+            response = self.execute(request.name.into_owned(), call) => response,
+            never = report_progress(&context) => match never {},
+        }
+    }
+
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: Context,
+    ) -> Result<CustomResult, ErrorData> {
+        if request.method != MALFORMED_CALL {
+            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
+        }
+        let why = "tools/call requires name and arguments";
+        serde_json::to_value(into_result(Err(why.to_owned())))
+            .map(CustomResult::new)
+            .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
+    }
+
+    async fn set_level(&self, _: SetLevelRequestParams, _: Context) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    async fn list_prompts(&self, _: Page, _: Context) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::default())
+    }
+
+    async fn list_resources(&self, _: Page, _: Context) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::default())
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Page,
+        _: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        Ok(ListResourceTemplatesResult::default())
+    }
+}

@@ -1,0 +1,6 @@
+//! The MCP server and the demo.
+
+mod client;
+mod protocol;
+mod replay;
+mod run;
