@@ -53,6 +53,17 @@ fn a_refused_edit_changes_nothing() {
 }
 
 #[test]
+fn invisible_differences_are_named() {
+    for content in ["a  \nb\n", "a\rb\r", "a\n\tb\n"] {
+        let text = edit(&Fixture::with(&[("f", content)]), "a\nb", "x");
+        assert!(
+            text.contains("not found in the file; it is there with other whitespace"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_file_over_the_limit_is_refused_unread() {
     let fixture = Fixture::with(&[]);
     File::create(fixture.path("f")).unwrap().set_len(EDIT_LIMIT as u64 + 1).unwrap();

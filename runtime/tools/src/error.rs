@@ -28,6 +28,11 @@ pub enum ToolError {
     IsDirectory(String),
     #[error("old_string was not found in the file")]
     NotFound,
+    #[error(
+        "old_string was not found in the file; it is there with other whitespace (indentation, \
+         trailing spaces or CR line ends)"
+    )]
+    OtherWhitespace,
     #[error("old_string occurs {0} times; provide more context or set replace_all")]
     Ambiguous(usize),
     #[error("file is not valid UTF-8: {path}, line {line}; convert it to UTF-8 first")]

@@ -19,7 +19,7 @@ pub(crate) fn replace(text: &str, edit: &EditFile) -> Result<String, ToolError> 
     };
     let (plain, old, new) = (with_lf(body), with_lf(old), with_lf(new));
     match plain.matches(&*old).count() {
-        0 => return Err(ToolError::NotFound),
+        0 => return Err(why_not_found(&plain, &old)),
         count if count > 1 && !edit.replace_all => return Err(ToolError::Ambiguous(count)),
         _ => {}
     }
@@ -36,6 +36,15 @@ pub(crate) fn replace(text: &str, edit: &EditFile) -> Result<String, ToolError> 
     }
     edited.push_str(&body[cursor.at..]);
     Ok(edited)
+}
+
+/// The model cannot see trailing spaces or a lone CR, so it is told when they may be the cause.
+fn why_not_found(text: &str, old: &str) -> ToolError {
+    let [text, old] = [text, old].map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "));
+    match !old.is_empty() && text.contains(&old) {
+        true => ToolError::OtherWhitespace,
+        false => ToolError::NotFound,
+    }
 }
 
 fn with_lf(text: &str) -> Cow<'_, str> {
