@@ -17,5 +17,6 @@ mod harness;
 mod mcp;
 #[cfg(target_os = "linux")]
 mod property;
+mod rules;
 #[cfg(target_os = "linux")]
 mod toolchains;
