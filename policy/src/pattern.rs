@@ -14,6 +14,8 @@ pub enum PatternError {
     Empty,
     #[error("a rule names one program and its arguments; leave out pipes, redirections and `&&`")]
     Compound,
+    #[error("it holds a no-break space; type a plain one")]
+    NoBreakSpace,
     #[error(transparent)]
     Shell(#[from] ShellError),
 }
@@ -29,6 +31,10 @@ pub struct Pattern {
 impl Pattern {
     /// Leading assignments are dropped: by the time a call is seen they are in its environment.
     pub fn new(text: &str) -> Result<Self, PatternError> {
+        // Copied from a web page, such a rule would look right and never match.
+        if text.trim().contains('\u{a0}') {
+            return Err(PatternError::NoBreakSpace);
+        }
         let line = shell::parse(text.trim())?;
         if line.commands.iter().all(|command| command.words.is_empty()) {
             return Err(PatternError::Empty);

@@ -108,6 +108,7 @@ fn a_mistake_gets_its_line_and_the_likely_fix() {
             "'web'",
             "18: `requires` is a string; it must be an array, such as [\"web\"]",
         ),
+        ("npm run e2e", "npm\u{a0}run e2e", "17: `match` holds a no-break space"),
         ("1.5", "inf", "8: `timeout` is inf; it must be a finite number of seconds above 0"),
         ("1.5", "nan", "8: `timeout` is NaN"),
         ("1.5", "0", "8: `timeout` is 0"),

@@ -87,6 +87,8 @@ impl<'t> Reader<'t> {
             Some(text) if text.contains('\0') => {
                 self.error(value.span(), format!("`{name}` holds a NUL character; remove it"))
             }
+            Some(text) if text.contains('\u{a0}') => self
+                .error(value.span(), format!("`{name}` holds a no-break space; type a plain one")),
             Some(text) => Some(text),
             None => self.mistyped(value, name, "a string in quotes"),
         }
