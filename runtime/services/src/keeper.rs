@@ -149,7 +149,9 @@ fn watch(news: &Receiver<News>, leader: Pid, lives_on: impl Fn() -> bool) -> i32
         News::Ended(pid, code) => (pid == leader).then_some(code),
     });
     while code == Some(0) && lives_on() {
-        if let Ok(News::Stop) = news.recv_timeout(Duration::from_secs(2)) {
+        let next_look = Instant::now() + Duration::from_secs(1);
+        let receive = || news.recv_timeout(next_look.checked_duration_since(Instant::now())?).ok();
+        if std::iter::from_fn(receive).any(|news| matches!(news, News::Stop)) {
             break;
         }
     }

@@ -109,8 +109,9 @@ impl Supervisor {
         let shared = self.wait_until(limit, |shared| shared.answered >= ticket || shared.closed);
         match shared.status.state {
             _ if shared.closed => State::Stopped,
-            _ if shared.answered < ticket => State::Timeout,
+            // If the fresh probe is slower than the limit, the one before it stands.
             State::Ready => State::Ready,
+            _ if shared.answered < ticket => State::Timeout,
             State::Disabled => State::Disabled,
             _ => State::Failed,
         }
