@@ -1,0 +1,84 @@
+"""Edit, think, test: through the MCP tools of each ToolAhead, and with plain files and processes."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from contenders import Answer, Daemon, McpClient, Place, python_toolahead, scratch_place, toolahead
+from figures import OURS, PYTHON, WITHOUT, Row, alternate, paired_ratio, seconds
+from suites import CARGO, NPM, PYTEST, Suite
+
+SUITES = [PYTEST, CARGO, NPM]
+
+# The median time from an agent's last edit to its next check, in public traces.
+LEAD = 4.5
+
+
+def prepare(quick: bool) -> None:
+    for suite in SUITES:
+        suite.folder()
+
+
+def measure(quick: bool) -> Iterator[Row]:
+    for suite in SUITES:
+        yield from loop(suite, quick)
+
+
+def plainly(suite: Suite, place: Place) -> Answer:
+    suite.edit(place)
+    return Answer("", False, 0, seconds(lambda: place.run(*shlex.split(suite.command))))
+
+
+def through(suite: Suite, daemon: Daemon, client: McpClient, lead: float) -> Answer:
+    edited = time.monotonic()
+    client.call("write_file", file_path=suite.source, content=suite.edited())
+    # Once the run ahead has ended, thinking on changes no figure.
+    time.sleep(min(lead, 1))
+    while time.monotonic() - edited < lead and daemon.status()["inflight"]:
+        time.sleep(max(0, min(0.4, edited + lead - time.monotonic())))
+    answer = client.call("run", command=suite.command)
+    if answer.exit_code != 0 and daemon.address == ():
+        raise RuntimeError(f"{suite.name} failed:\n{answer.text}")
+    return answer
+
+
+def loop(suite: Suite, quick: bool) -> Iterator[Row]:
+    rounds, pairs = (2, 2) if quick else (10, 5)
+    copy = partial(scratch_place, copy_of=suite.folder())
+    with copy() as plain, copy() as place, toolahead(place) as daemon, daemon.mcp() as client:
+        daemon.allow(suite.command)
+        without, ours = partial(plainly, suite, plain), partial(through, suite, daemon, client)
+        without()
+        ours(0)
+        led = {OURS: [ours(LEAD) for _ in range(rounds - pairs)], WITHOUT: []}
+        mixed = alternate(
+            pairs, {OURS: partial(ours, LEAD), WITHOUT: without, "no lead": partial(ours, 0)}
+        )
+        led[OURS] += mixed[OURS]
+        led[WITHOUT] = mixed[WITHOUT]
+    # Apart from the rest, since its idle daemon takes CPU from whatever runs beside it.
+    with copy() as place, python_toolahead(place) as daemon, daemon.mcp() as client:
+        daemon.allow(suite.command)
+        through(suite, daemon, client, 0)
+        led[PYTHON] = [through(suite, daemon, client, LEAD) for _ in range(1 if quick else 3)]
+
+    what = f"`{suite.command}` on {suite.name}"
+    hits = {name: sum(it.hit and it.exit_code == 0 for it in each) for name, each in led.items()}
+    note = f"hits {hits[OURS]}/{rounds}, Python's {hits[PYTHON]}/{len(led[PYTHON])}"
+    waits = {name: [it.seconds for it in each] for name, each in led.items()}
+    met = hits[OURS] >= 0.9 * rounds
+    yield Row(
+        f"Wait for {what}, {LEAD} s after an edit", "s", waits, "9 hits in 10", met, note, True
+    )
+
+    waits = {OURS: [it.seconds for it in mixed["no lead"]], WITHOUT: waits[WITHOUT]}
+    ratio = paired_ratio(waits[OURS], waits[WITHOUT])
+    yield Row(
+        f"Wait for {what}, with no lead",
+        "s",
+        waits,
+        "1.03x or less",
+        ratio <= 1.03,
+        f"{ratio:.2f}x",
+    )
