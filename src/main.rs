@@ -2,22 +2,37 @@
 
 mod commands;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+const HOW_TO_BEGIN: &str = "\
+ToolAhead runs your coding agent's next check while the agent is still thinking.
+
+  toolahead demo      see it work on a small project of its own
+  toolahead init      set up Claude Code and Codex in this project, then use them as always
+  toolahead status    see the seconds saved
+  toolahead doctor    check the isolation and the agents' settings
+  toolahead --help    list every command
+";
 
 /// Runs your coding agent's next check ahead, and replays it only if running it now would give the same.
 #[derive(Parser)]
 #[command(name = "toolahead", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
     Agents(commands::agents::Command),
+    #[command(flatten)]
+    Daemon(commands::daemon::Command),
+    #[command(flatten)]
+    Runs(commands::runs::Command),
     #[command(flatten)]
     Rules(commands::rules::Command),
     #[command(flatten)]
@@ -29,19 +44,34 @@ enum Command {
 }
 
 fn dispatch() -> anyhow::Result<ExitCode> {
-    match Cli::try_parse().map_or_else(|usage| usage.exit(), |cli| Some(cli.command)) {
+    match Cli::parse().command {
         Some(Command::Agents(command)) => command.run(),
+        Some(Command::Daemon(command)) => command.run(),
+        Some(Command::Runs(command)) => command.run(),
         Some(Command::Rules(command)) => command.run(),
         Some(Command::Mcp(command)) => command.run(),
         Some(Command::Reports(command)) => command.run(),
         Some(Command::Relay(command)) => command.run(),
-        None => Ok(ExitCode::SUCCESS),
+        None => Ok(io::stdout().write_all(HOW_TO_BEGIN.as_bytes()).map(|()| ExitCode::SUCCESS)?),
     }
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == toolahead_sandbox::SUPERVISOR_ARGUMENT)
+    {
+        return toolahead_sandbox::supervise();
+    }
     dispatch().unwrap_or_else(|error| {
-        eprintln!("toolahead: {error:#}");
+        // The reader has left, as `head` does.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let _ = writeln!(io::stderr(), "toolahead: {error:#}");
         ExitCode::from(2)
     })
 }

@@ -14,6 +14,7 @@ use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Stre
 use toolahead_snapshot::{Caller, HeldLocks};
 use toolahead_store::{Door, Project};
 
+use crate::confined::confine_here;
 use crate::daemon::{Daemon, PATIENCE};
 use crate::fifo::lock_within;
 use crate::start::start_daemon;
@@ -39,17 +40,27 @@ impl Replay {
         self.native.saturating_sub(self.waited)
     }
 
-    /// Writes the output, each stretch to its stream, in the order in which it came.
+    /// Writes the output in the order in which it came.
     pub fn write_to(&mut self, stdout: &mut impl Write, stderr: &mut impl Write) -> io::Result<()> {
-        for (stream, length) in &self.chunks {
-            let mut stretch = Read::by_ref(&mut self.output).take(*length);
-            match stream {
-                Stream::Stdout => io::copy(&mut stretch, stdout).and_then(|_| stdout.flush())?,
-                Stream::Stderr => io::copy(&mut stretch, stderr).and_then(|_| stderr.flush())?,
-            }
-        }
-        Ok(())
+        write_output(&mut self.output, &self.chunks, stdout, stderr)
     }
+}
+
+/// Writes a run's captured output, each stretch to its stream.
+pub fn write_output(
+    file: &mut File,
+    chunks: &[(Stream, u64)],
+    stdout: &mut impl Write,
+    stderr: &mut impl Write,
+) -> io::Result<()> {
+    for (stream, length) in chunks {
+        let mut stretch = Read::by_ref(file).take(*length);
+        match stream {
+            Stream::Stdout => io::copy(&mut stretch, stdout).and_then(|_| stdout.flush())?,
+            Stream::Stderr => io::copy(&mut stretch, stderr).and_then(|_| stderr.flush())?,
+        }
+    }
+    Ok(())
 }
 
 /// A call that must run normally. Until it is dropped, the daemon takes the command to be running.
@@ -165,7 +176,7 @@ fn check_network(prepared: &Prepared) -> Result<(), Miss> {
 
 /// Runs `call` in the sandbox and applies its effects, for a caller that may not run it unconfined.
 pub fn run_confined(project: &Project, call: &Call, cancel: &AtomicBool) -> Result<Replay, Miss> {
-    let daemon = start_daemon(project).map_err(|_| Miss::NoDaemon)?;
+    let Ok(daemon) = start_daemon(project) else { return confine_here(project, call, cancel) };
     match claim_by(daemon, project, &Request::Confined(call.clone()), cancel) {
         Claim::Hit(replay) => Ok(replay),
         Claim::Miss(missed) => Err(missed.miss),

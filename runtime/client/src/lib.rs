@@ -4,12 +4,15 @@
 
 mod call;
 mod claim;
+mod confined;
 mod daemon;
 mod fifo;
+mod normal;
 pub mod reads;
 mod start;
 
 pub use call::{current_call, shell_call};
-pub use claim::{Claim, Missed, Replay, claim, run_confined};
+pub use claim::{Claim, Missed, Replay, claim, run_confined, write_output};
 pub use daemon::Daemon;
-pub use start::{notify, start_daemon, stop_daemons};
+pub use normal::{become_command, run_as_child};
+pub use start::{notify, start_daemon, stop_daemons, stop_other_versions};

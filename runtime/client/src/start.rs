@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -35,8 +36,18 @@ pub fn notify(project: &Project, requests: &[Request]) -> io::Result<()> {
 
 /// Stops the project's daemon, whatever its version, and says whether there was one.
 pub fn stop_daemons(project: &Project) -> io::Result<bool> {
+    stop_at(Door::of(project).all_sockets())
+}
+
+/// Stops the project's daemon unless it is of this version.
+pub fn stop_other_versions(project: &Project) -> io::Result<bool> {
+    let door = Door::of(project);
+    stop_at(door.all_sockets().into_iter().filter(|socket| *socket != door.socket()))
+}
+
+fn stop_at(sockets: impl IntoIterator<Item = PathBuf>) -> io::Result<bool> {
     let mut stopped = false;
-    for socket in Door::of(project).all_sockets() {
+    for socket in sockets {
         let Ok(mut daemon) = Daemon::at(&socket) else { continue };
         daemon.wait_up_to(STOP_WAIT)?;
         match daemon.ask(&Request::Stop) {

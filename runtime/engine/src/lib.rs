@@ -2,5 +2,8 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod daemon;
 pub mod metrics;
 pub mod reads;
+
+pub use daemon::{Engine, Handle, Lease, Options, StartError, Tuning};

@@ -63,8 +63,20 @@ impl Call {
             .keys()
             .chain(other.env.keys())
             .filter(|name| !PER_CALL_VARIABLES.contains(&name.as_str()))
-            .find(|name| self.env.get(*name) != other.env.get(*name))
+            .find(|name| self.lasting_value(name) != other.lasting_value(name))
             .map(|name| format!("the variable {name}"))
+    }
+
+    /// A value less the id that sandbox-runtime gives each command, as the user name for its proxies.
+    pub fn lasting_value(&self, name: &str) -> Option<Vec<&str>> {
+        let value = self.env.get(name)?;
+        if !self.env.contains_key("SANDBOX_RUNTIME") {
+            return Some(vec![value]);
+        }
+        let is_id = |c: char| c.is_ascii_alphanumeric() || "+/=%_-".contains(c);
+        let mut pieces = value.split("srt.");
+        let first = pieces.next();
+        Some(first.into_iter().chain(pieces.map(|piece| piece.trim_start_matches(is_id))).collect())
     }
 }
 

@@ -44,8 +44,16 @@ pub enum Request {
         status: Status,
         wall: Duration,
     },
-    /// Starts a run now. Answered by `Done` or `Miss`.
-    Ahead(Call),
+    /// A call that the client knows cannot be replayed, for `why`. Not answered.
+    Declined {
+        call: Call,
+        miss: Miss,
+    },
+    /// Starts a run now. Answered by `Done` or `Miss`; with `wait`, by `Waiting` until the run has ended.
+    Ahead {
+        call: Call,
+        wait: bool,
+    },
     /// Runs a call in the sandbox for a caller that may not run it unconfined. Answered like `Claim`.
     Confined(Call),
     /// Answered by `Stats`.

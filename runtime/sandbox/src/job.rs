@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
-use toolahead_model::{Call, Digest, Evidence, Isolation, Miss, Status, Taint, ViewKind};
+use toolahead_model::{Call, Digest, Evidence, Isolation, Location, Miss, Status, Taint, ViewKind};
 use toolahead_profiles::PathRules;
+use toolahead_store::{SettingError, number_setting, time_setting};
 
 /// What a probe found to work on this host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,25 @@ pub struct Limits {
     pub processes: usize,
     pub output_bytes: u64,
     pub disk_bytes: u64,
+}
+
+impl Limits {
+    /// The defaults, less what the user has set.
+    pub fn from_env() -> Result<Self, SettingError> {
+        let usual = Self::default();
+        let bytes = |name| {
+            Ok(number_setting(name)?.map(|megabytes| (megabytes * f64::from(1 << 20)) as u64))
+        };
+        Ok(Self {
+            time: time_setting("PREFETCH_COMMAND_TIMEOUT", Duration::from_secs(1))?
+                .unwrap_or(usual.time),
+            memory_bytes: bytes("TOOLAHEAD_MAX_MEMORY_MB")?.unwrap_or(usual.memory_bytes),
+            processes: number_setting("TOOLAHEAD_MAX_PROCESSES")?
+                .map_or(usual.processes, |count| count as usize),
+            output_bytes: bytes("TOOLAHEAD_MAX_OUTPUT_MB")?.unwrap_or(usual.output_bytes),
+            disk_bytes: bytes("TOOLAHEAD_MAX_DISK_MB")?.unwrap_or(usual.disk_bytes),
+        })
+    }
 }
 
 impl Default for Limits {
@@ -77,6 +97,8 @@ pub(crate) enum Order {
     Recheck,
     /// A client may have died while applying the effects.
     Sweep,
+    /// A caller is waiting, for whom the time limit is at least this.
+    Allow(Duration),
 }
 
 /// From the supervisor: `Ended` once, and after a finished run at most one `Stale`.
@@ -105,6 +127,8 @@ pub struct Summary {
     pub output: PathBuf,
     pub status: Status,
     pub snapshot_hash: Digest,
+    /// The first of the paths in the workspace that a replay changes.
+    pub written: Vec<Location>,
 }
 
 /// A step of the sandbox's own that did not work.

@@ -56,6 +56,11 @@ impl Run {
         let _ = wire::send(&mut self.orders, &Order::Recheck);
     }
 
+    /// Raises the time limit to `time`, for a caller who would otherwise wait in vain and then start afresh.
+    pub fn allow(&mut self, time: Duration) {
+        let _ = wire::send(&mut self.orders, &Order::Allow(time));
+    }
+
     /// Says that a client is about to apply the effects, and may die half way.
     pub fn offered(&mut self) {
         let _ = wire::send(&mut self.orders, &Order::Sweep);

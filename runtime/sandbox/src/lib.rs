@@ -17,12 +17,13 @@ mod linux;
 mod places;
 mod probe;
 pub mod process;
+mod sandbox;
 mod supervisor;
 mod tree;
 mod watchdog;
 
 pub use job::{Ending, Failure, Host, Job, Limits, OnTaint, Report, Summary};
 pub use launcher::{Reports, Run, remove_abandoned_runs};
-pub use probe::{Guarantee, Unavailable, probe};
+pub use probe::{Guarantee, Unavailable};
+pub use sandbox::Sandbox;
 pub use supervisor::{SUPERVISOR_ARGUMENT, supervise};
-pub use toolahead_profiles::PathRules;

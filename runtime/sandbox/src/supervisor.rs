@@ -98,6 +98,7 @@ fn keep_result(prepared: &Prepared, orders: &mut File, reports: &mut File) -> bo
     while let Ok(order) = wire::receive(orders) {
         match order {
             Order::Sweep => offered = true,
+            Order::Allow(_) => {}
             Order::Recheck if stale => {}
             Order::Recheck => {
                 if let Some(why) = snapshot::changed_input(&prepared.inputs) {
@@ -170,7 +171,11 @@ fn run(
     };
     let manifest = manifest_in(folder);
     snapshot::save(&manifest, &prepared).step(format_args!("write {}", manifest.display()))?;
-    let summary = Summary { manifest, output: prepared.output.file.clone(), status, snapshot_hash };
+    let in_workspace =
+        prepared.effects.iter().filter(|effect| effect.path.starts_with(&job.workspace));
+    let written = in_workspace.take(4096).map(|effect| Location(effect.path.clone())).collect();
+    let summary =
+        Summary { written, manifest, output: prepared.output.file.clone(), status, snapshot_hash };
     let ending = spoiled(&findings, Some(&summary)).unwrap_or(Ending::Finished(summary));
     Ok((ending, Some(prepared)))
 }

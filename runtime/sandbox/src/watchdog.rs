@@ -107,6 +107,7 @@ impl Watchdog<'_> {
                     self.findings.void(why);
                 }
             }
+            Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
             Ok(Order::Sweep) => {}
             Err(_) => self.findings.cancel(),
         }

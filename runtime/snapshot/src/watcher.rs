@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::{fs, thread};
 
 use notify::event::{CreateKind, EventKindMask, ModifyKind};
@@ -24,6 +24,8 @@ pub struct Changes {
 
 /// Watches a workspace with a capped number of watches, shallow folders first.
 pub struct Watcher {
+    /// Wakes the thread, so that it sees that it is no longer wanted.
+    wake: Sender<notify::Result<Event>>,
     coverage: Arc<Coverage>,
 }
 
@@ -31,6 +33,7 @@ pub struct Watcher {
 struct Coverage {
     watches: AtomicUsize,
     complete: AtomicBool,
+    dropped: AtomicBool,
 }
 
 impl Watcher {
@@ -40,7 +43,7 @@ impl Watcher {
         let (sender, events) = mpsc::channel();
         let config =
             Config::default().with_event_kinds(EventKindMask::CORE).with_follow_symlinks(false);
-        match RecommendedWatcher::new(sender, config) {
+        match RecommendedWatcher::new(sender.clone(), config) {
             Ok(backend) => {
                 let (root, coverage) = (root.to_owned(), Arc::clone(&coverage));
                 coverage.complete.store(true, Ordering::Relaxed);
@@ -61,7 +64,7 @@ impl Watcher {
             }
             Err(cause) => tracing::warn!("not watching {}: {cause}", root.display()),
         }
-        Self { coverage }
+        Self { wake: sender, coverage }
     }
 
     pub fn watches(&self) -> usize {
@@ -71,6 +74,13 @@ impl Watcher {
     /// False if some folders went unwatched, for the cap or the kernel's own limit.
     pub fn is_complete(&self) -> bool {
         self.coverage.complete.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.coverage.dropped.store(true, Ordering::Relaxed);
+        let _ = self.wake.send(Ok(Event::default()));
     }
 }
 
@@ -125,7 +135,9 @@ impl Folders {
     }
 
     fn follow(&mut self, events: &Receiver<notify::Result<Event>>, report: impl Fn(Changes)) {
-        while let Ok(first) = events.recv() {
+        while !self.coverage.dropped.load(Ordering::Relaxed)
+            && let Ok(first) = events.recv()
+        {
             let mut changes = Changes::default();
             for event in std::iter::once(first).chain(events.try_iter().take(4096)).flatten() {
                 if event.need_rescan() {
@@ -142,6 +154,7 @@ impl Folders {
                     }
                 }
             }
+            self.coverage.watches.store(self.watched.len(), Ordering::Relaxed);
             report(changes);
         }
     }

@@ -9,6 +9,7 @@ mod history;
 mod loader;
 mod project;
 mod rules;
+mod setting;
 mod trust;
 
 pub use audit::{AuditEntry, AuditLog, Fate};
@@ -18,4 +19,5 @@ pub use history::{HistoryError, HistoryFile};
 pub use loader::{LoadedPolicy, ensure_wait};
 pub use project::{Project, ProjectError};
 pub use rules::{ReplayList, RulesFile};
+pub use setting::{SettingError, number_setting, time_setting};
 pub use trust::{ConfigBytes, Trust};

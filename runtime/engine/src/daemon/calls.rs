@@ -1,0 +1,142 @@
+//! Turning a predicted check back into a whole call. Environments live here only, in memory.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use toolahead_model::{Call, Check, Origin, Streams};
+use toolahead_policy::shell::{Command, Line};
+
+use super::connection::Trust;
+
+const MOST_CALLS: usize = 256;
+const MOST_LINES: usize = 32;
+/// How long after a hook spoke a shell inside the agent's sandbox is taken to be the agent's.
+const HOOK_MEMORY: Duration = Duration::from_secs(600);
+
+struct Made {
+    call: Call,
+    origin: Origin,
+    /// The caller's setting at the time; what the call has beyond it is the call's own.
+    setting: Option<Arc<Call>>,
+    at: Instant,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    /// The latest of each origin, newest last.
+    settings: Vec<(Origin, Arc<Call>)>,
+    made: HashMap<Check, Made>,
+    /// The segments of the shell call in progress.
+    announced: HashMap<Check, Command>,
+    lines: VecDeque<Line>,
+    last_hook: Option<Instant>,
+}
+
+impl Calls {
+    pub fn set(&mut self, setting: Call, origin: Origin, trust: Trust) {
+        if trust == Trust::Owner || self.last_hook.is_some_and(|at| at.elapsed() < HOOK_MEMORY) {
+            self.settings.retain(|(other, _)| *other != origin);
+            self.settings.push((origin, Arc::new(setting)));
+        }
+    }
+
+    pub fn hook_spoke(&mut self) {
+        self.last_hook = Some(Instant::now());
+    }
+
+    pub fn announce(&mut self, line: Line, segments: Vec<(Check, Command)>) {
+        self.announced = segments.into_iter().collect();
+        self.lines.truncate(MOST_LINES - 1);
+        self.lines.push_front(line);
+    }
+
+    pub fn end_announcement(&mut self) {
+        self.announced.clear();
+    }
+
+    /// Whether a hook saw the agent ask for this. A word that the shell expands stands for any.
+    pub fn hook_saw(&self, argv: &[String]) -> bool {
+        self.lines.iter().flat_map(|line| &line.commands).any(|command| {
+            let literal: Vec<&String> = command
+                .words
+                .iter()
+                .take_while(|word| word.literal)
+                .map(|word| &word.text)
+                .collect();
+            let open_ended = literal.len() < command.words.len() && !literal.is_empty();
+            literal.iter().copied().eq(argv.iter().take(if open_ended {
+                literal.len()
+            } else {
+                usize::MAX
+            }))
+        })
+    }
+
+    pub fn remember(&mut self, check: Check, call: Call, origin: Origin) {
+        if self.made.len() >= MOST_CALLS
+            && let Some(oldest) =
+                self.made.iter().min_by_key(|(_, made)| made.at).map(|(check, _)| check.clone())
+        {
+            self.made.remove(&oldest);
+        }
+        let setting = self.setting(origin).cloned();
+        self.made.insert(check, Made { call, origin, setting, at: Instant::now() });
+    }
+
+    pub fn can_make(&self, check: &Check) -> bool {
+        !self.settings.is_empty() || self.made.contains_key(check)
+    }
+
+    /// The call that the agent would most likely make. `streams` is the layout that history has for it.
+    pub fn make(&self, check: &Check, workspace: &Path, streams: Option<Streams>) -> Option<Call> {
+        let segment = self.announced.get(check).zip(self.setting(Origin::Shell));
+        let mut call = match self.made.get(check) {
+            Some(made) if segment.is_none() || made.origin == Origin::Shell => {
+                self.in_present_setting(made)
+            }
+            _ => {
+                let (origin, setting) = match segment {
+                    Some((_, setting)) => (Origin::Shell, setting),
+                    None => self.settings.last().map(|(origin, setting)| (*origin, setting))?,
+                };
+                let mut call = Call { argv: check.argv.clone(), ..Call::clone(setting) };
+                let cwd = workspace.join(&check.dir).components().collect();
+                if call.cwd != cwd {
+                    call.cwd = cwd;
+                    call.env.insert("PWD".to_owned(), call.cwd.to_str()?.to_owned());
+                }
+                call.streams = streams.filter(|_| origin == Origin::Shell).unwrap_or(call.streams);
+                call
+            }
+        };
+        if let Some((command, shell)) = segment {
+            call.streams = command.streams(shell.streams);
+            let literal = command.assignments.iter().filter(|(_, value)| value.literal);
+            call.env.extend(literal.map(|(name, value)| (name.clone(), value.text.clone())));
+        }
+        Some(call)
+    }
+
+    /// A new agent session brings new variables; a call keeps only what it had set itself.
+    fn in_present_setting(&self, made: &Made) -> Call {
+        let mut call = made.call.clone();
+        if let (Some(then), Some(now)) = (&made.setting, self.setting(made.origin))
+            && !Arc::ptr_eq(then, now)
+        {
+            let mut env = now.env.clone();
+            env.retain(|name, _| call.env.contains_key(name) || !then.env.contains_key(name));
+            let is_own = |name: &str| {
+                name == "PWD" || made.call.lasting_value(name) != then.lasting_value(name)
+            };
+            env.extend(call.env.into_iter().filter(|(name, _)| is_own(name)));
+            (call.env, call.limits) = (env, now.limits.clone());
+        }
+        call
+    }
+
+    fn setting(&self, origin: Origin) -> Option<&Arc<Call>> {
+        self.settings.iter().find(|(other, _)| *other == origin).map(|(_, setting)| setting)
+    }
+}

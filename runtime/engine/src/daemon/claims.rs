@@ -1,0 +1,301 @@
+//! A call that asks for a prepared result, from its arrival until its command has ended.
+
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use toolahead_model::{Call, Check, Miss, MissRecord, Offer, Origin, Reply, Verdict};
+use toolahead_policy::Admission;
+use toolahead_predict::Observation;
+use toolahead_snapshot::mentions;
+use toolahead_store::Fate;
+
+use super::Engine;
+use super::connection::Trust;
+use super::runs::{Purpose, RunAhead, RunId};
+use crate::metrics::{Counter, Hit, Missed, Tool};
+
+const MISSES_KEPT: usize = 50;
+/// A shorter value turns up in any output by chance.
+const TELLING_LENGTH: usize = 6;
+
+pub type ClaimId = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Want {
+    /// A replay; on a miss the caller runs the command.
+    Replay,
+    /// A new run in the sandbox, since the caller may not run the command.
+    Confined,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Joined(RunId),
+    Offered { run: RunId, waited: Duration },
+    RunningNormally,
+    Over,
+}
+
+pub struct Claim {
+    call: Call,
+    origin: Origin,
+    want: Want,
+    trust: Trust,
+    reply: Sender<Reply>,
+    arrived: Instant,
+    stage: Stage,
+    /// Set if the call is one to learn from.
+    pub check: Option<Check>,
+}
+
+impl Claim {
+    pub fn new(call: Call, origin: Origin, want: Want, trust: Trust, reply: Sender<Reply>) -> Self {
+        Self {
+            call,
+            origin,
+            want,
+            trust,
+            reply,
+            arrived: Instant::now(),
+            stage: Stage::Over,
+            check: None,
+        }
+    }
+
+    /// Whether the agent is waiting for a command that takes CPU.
+    pub fn is_heavy(&self) -> bool {
+        matches!(self.stage, Stage::Joined(_) | Stage::RunningNormally)
+    }
+}
+
+impl Engine {
+    pub(super) fn claim(&mut self, id: ClaimId, claim: Claim) {
+        self.refresh_policy();
+        self.settle_changes();
+        self.expire();
+        self.generations.agent_spoke();
+        let (call, want) = (claim.call.clone(), claim.want);
+        self.claims.insert(id, claim);
+        let found = self.check_of(&call).and_then(|check| match want {
+            Want::Replay => self.find_run(id, check, &call),
+            Want::Confined => self.start_confined(id, check, call),
+        });
+        match found {
+            Ok(run) => self.join(id, run),
+            Err(miss) => self.miss(id, miss),
+        }
+    }
+
+    fn find_run(&mut self, id: ClaimId, check: Check, call: &Call) -> Result<RunId, Miss> {
+        if let Err(miss) = self.admit(&check.argv) {
+            if matches!(self.admission(&check.argv), Admission::Declared(_)) {
+                self.metrics.count(Counter::ExternalDiverted);
+            }
+            return Err(miss);
+        }
+        self.called(id, &check);
+        let mut same_check =
+            self.runs.iter().filter(|(_, run)| run.check == check && run.holder.is_none());
+        let Some((&found, run)) = same_check.next_back() else {
+            let lost = self.losses.get(&check).cloned();
+            // A taint stays the reason for as long as it keeps the check from running ahead.
+            if !matches!(lost, Some(Miss::Tainted(_))) || !self.predictor.is_demoted(&check) {
+                self.losses.remove(&check);
+            }
+            return Err(lost.unwrap_or(Miss::NotPredicted));
+        };
+        let is_late = run.is_in_progress()
+            && run.purpose == Purpose::Guess
+            && !self.predictor.worth_joining(&check, run.started.elapsed());
+        let Some(miss) = run
+            .call
+            .difference(call)
+            .map(Miss::CallDiffers)
+            .or(is_late.then_some(Miss::NotWorthJoining))
+        else {
+            return Ok(found);
+        };
+        if run.purpose == Purpose::Guess {
+            self.retire(found, Fate::Cancelled, None, Vec::new());
+        }
+        Err(miss)
+    }
+
+    fn start_confined(&mut self, id: ClaimId, check: Check, call: Call) -> Result<RunId, Miss> {
+        let rule = self.admit(&check.argv)?;
+        self.called(id, &check);
+        self.start(check, call, rule, Purpose::Asked)
+    }
+
+    fn called(&mut self, id: ClaimId, check: &Check) {
+        let Some(claim) = self.claims.get_mut(&id) else { return };
+        claim.check = Some(check.clone());
+        if claim.trust == Trust::Owner || self.calls.hook_saw(&check.argv) {
+            self.tell_predictor(Observation::Called(check.clone()));
+        }
+    }
+
+    fn join(&mut self, id: ClaimId, found: RunId) {
+        let (Some(claim), Some(run)) = (self.claims.get_mut(&id), self.runs.get_mut(&found)) else {
+            return;
+        };
+        (claim.stage, run.holder) = (Stage::Joined(found), Some(id));
+        if !run.is_in_progress() {
+            return self.offer(id, found);
+        }
+        // The watcher may not have seen the caller's last edit.
+        run.control.recheck();
+        if claim.want == Want::Replay
+            && let Some(native) = self.predictor.native(&run.check)
+        {
+            run.control.allow(native * 3);
+        }
+        let _ = claim.reply.send(Reply::Waiting);
+    }
+
+    pub(super) fn offer(&mut self, id: ClaimId, found: RunId) {
+        let (Some(claim), Some(run)) = (self.claims.get_mut(&id), self.runs.get_mut(&found)) else {
+            return;
+        };
+        if let Some(name) = shown_variable(run, &claim.call) {
+            let miss = Miss::CallDiffers(format!("the variable {name}, which its output shows"));
+            return self.retire(found, Fate::Rejected, Some(miss), Vec::new());
+        }
+        let Some(finished) = &run.finished else { return };
+        let native =
+            self.predictor.native(&run.check).map_or(run.wall(), |native| native.min(run.wall()));
+        self.generations.expect_effects(finished.summary.written.iter().map(|path| path.0.clone()));
+        claim.stage = Stage::Offered { run: found, waited: claim.arrived.elapsed() };
+        run.control.offered();
+        self.metrics.count(Counter::Offer);
+        let _ = claim
+            .reply
+            .send(Reply::Offer(Offer { manifest: finished.summary.manifest.clone(), native }));
+    }
+
+    pub(super) fn verdict(&mut self, id: ClaimId, verdict: Verdict) {
+        let Some(claim) = self.claims.get_mut(&id) else { return };
+        let Stage::Offered { run: found, waited } = claim.stage else { return };
+        let Some(run) = self.runs.get_mut(&found) else { return };
+        run.holder = None;
+        self.generations.effects_applied();
+        if let Verdict::Rejected(miss) = verdict {
+            self.metrics.count(Counter::OfferRejected);
+            self.retire(found, Fate::Rejected, None, Vec::new());
+            return self.miss(id, miss);
+        }
+        let (wall, ok) = (
+            run.wall(),
+            run.finished.as_ref().is_some_and(|finished| finished.summary.status.success()),
+        );
+        let confined = claim.want == Want::Confined;
+        if !confined {
+            tracing::info!("replayed {}", run.check);
+            let hit = Hit {
+                tool: Tool::Bash,
+                label: run.check.to_string(),
+                origin: claim.origin,
+                native: self.predictor.native(&run.check).map_or(wall, |native| native.min(wall)),
+                lead: claim.arrived.saturating_duration_since(run.started),
+                waited,
+                took: claim.arrived.elapsed(),
+            };
+            self.metrics.hit(self.started.elapsed(), hit);
+        }
+        self.retire(found, Fate::Replayed, None, Vec::new());
+        self.ran(id, ok, confined.then_some(wall));
+        self.recheck_runs();
+    }
+
+    /// The run that a claim held is gone.
+    pub(super) fn release(&mut self, id: ClaimId, why: Miss) {
+        if self.claims.get(&id).is_some_and(|claim| matches!(claim.stage, Stage::Joined(_))) {
+            self.miss(id, why);
+        }
+    }
+
+    fn miss(&mut self, id: ClaimId, miss: Miss) {
+        let Some(claim) = self.claims.get_mut(&id) else { return };
+        let _ = claim.reply.send(Reply::Miss(miss.clone()));
+        claim.stage = if claim.want == Want::Replay { Stage::RunningNormally } else { Stage::Over };
+        let (call, origin, took) = (claim.call.clone(), claim.origin, claim.arrived.elapsed());
+        // A confined run follows a miss that has been counted.
+        if claim.want == Want::Replay {
+            self.record_miss(&call, origin, miss, took);
+        }
+    }
+
+    pub(super) fn declined(&mut self, call: &Call, miss: Miss) {
+        self.record_miss(call, Origin::Shell, miss, Duration::ZERO);
+    }
+
+    fn record_miss(&mut self, call: &Call, origin: Origin, miss: Miss, took: Duration) {
+        let check = self.check_of(call).unwrap_or_else(|_| Check {
+            dir: call.cwd.display().to_string(),
+            argv: call.argv.clone(),
+        });
+        let missed =
+            Missed { tool: Tool::Bash, label: check.to_string(), origin, miss: miss.clone(), took };
+        self.metrics.miss(self.started.elapsed(), missed);
+        if self.misses.len() == MISSES_KEPT {
+            self.misses.pop_front();
+        }
+        self.misses.push_back((Instant::now(), check, miss));
+    }
+
+    pub(super) fn recent_misses(&self) -> Reply {
+        let record = |(at, check, miss): &(Instant, Check, Miss)| MissRecord {
+            check: check.clone(),
+            miss: miss.clone(),
+            age: at.elapsed(),
+        };
+        Reply::Misses(self.misses.iter().map(record).collect())
+    }
+
+    /// The command really ran, or was replayed. Only this is learned from.
+    pub(super) fn ran(&mut self, id: ClaimId, ok: bool, wall: Option<Duration>) {
+        let Some(claim) = self.claims.get_mut(&id) else { return };
+        if matches!(claim.stage, Stage::Joined(_) | Stage::Over) {
+            return;
+        }
+        claim.stage = Stage::Over;
+        let Some(check) = claim.check.take() else { return };
+        if claim.trust == Trust::Owner || self.calls.hook_saw(&check.argv) {
+            self.calls.remember(check.clone(), claim.call.clone(), claim.origin);
+            // What the command itself wrote is no reason to run it again.
+            self.settle_changes();
+            self.tell_predictor(Observation::Ran { check, ok, wall });
+            self.save_history();
+        }
+    }
+
+    pub(super) fn left(&mut self, id: ClaimId) {
+        let Some(claim) = self.claims.remove(&id) else { return };
+        match claim.stage {
+            Stage::Joined(found) if claim.want == Want::Replay => {
+                self.metrics.count(Counter::ClientAbort);
+                self.runs.entry(found).and_modify(|run| run.holder = None);
+            }
+            Stage::Joined(found) => self.retire(found, Fate::Cancelled, None, Vec::new()),
+            // Its effects may be half applied.
+            Stage::Offered { run, .. } => {
+                self.metrics.count(Counter::OfferAbandoned);
+                self.generations.effects_applied();
+                self.retire(run, Fate::Cancelled, None, Vec::new());
+            }
+            Stage::RunningNormally | Stage::Over => {}
+        }
+    }
+}
+
+/// A per-call variable that had another value in the run, and that the run's output shows.
+fn shown_variable<'a>(run: &'a RunAhead, call: &Call) -> Option<&'a str> {
+    let output = &run.finished.as_ref()?.summary.output;
+    let shows = |text: &str| mentions(output, text.as_bytes()).unwrap_or(true);
+    let mut differing =
+        run.call.env.iter().filter(|(name, value)| call.env.get(*name) != Some(value));
+    let shown = differing.find(|(name, value)| {
+        shows(&format!("{name}={value}")) || (value.len() >= TELLING_LENGTH && shows(value))
+    });
+    shown.map(|(name, _)| name.as_str())
+}

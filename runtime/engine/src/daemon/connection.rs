@@ -1,0 +1,139 @@
+//! One client, on a thread of its own.
+
+use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use toolahead_model::{Call, Origin, Reply, Request, wire};
+
+use super::claims::{Claim, ClaimId, Want};
+use super::{Handle, Message};
+
+/// How often a client that waits for a run hears from us.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// How far what a client says is believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// It came over the socket, which only the user's own unconfined processes can reach.
+    Owner,
+    /// It came over the FIFOs, perhaps from code that the agent's sandbox is there to hold.
+    Sandboxed,
+}
+
+pub struct Connection<R, W> {
+    reader: R,
+    writer: W,
+    trust: Trust,
+    handle: Handle,
+    claim: Option<ClaimId>,
+}
+
+impl<R: Read, W: Write + Send + 'static> Connection<R, W> {
+    pub fn new(reader: R, writer: W, trust: Trust, handle: &Handle) -> Self {
+        Self { reader, writer, trust, handle: handle.clone(), claim: None }
+    }
+
+    pub fn serve(mut self) {
+        let stop = loop {
+            match wire::receive(&mut self.reader) {
+                Ok(Request::Stop) if self.trust == Trust::Owner => break true,
+                Ok(request) => match self.answer(request) {
+                    Ok(()) => {}
+                    Err(_) => break false,
+                },
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    let _ = self.send(&Reply::Refused(format!("cannot read the request: {error}")));
+                    break false;
+                }
+                Err(_) => break false,
+            }
+        };
+        self.end_claim();
+        if stop {
+            let farewell = move || drop(wire::send(&mut self.writer, &Reply::Done));
+            self.handle.post(Message::Stop(Some(Box::new(farewell))));
+        }
+    }
+
+    fn answer(&mut self, request: Request) -> io::Result<()> {
+        let (handle, trust) = (&self.handle, self.trust);
+        match request {
+            Request::Hello => return self.send(&Reply::Hello(handle.hello.clone())),
+            Request::Setting { call, origin } => {
+                handle.post(Message::Setting { call, origin, trust })
+            }
+            Request::Claim { call, origin } => return self.open_claim(call, origin, Want::Replay),
+            Request::Verdict(verdict) => self
+                .claim
+                .into_iter()
+                .for_each(|id| handle.post(Message::Verdict(id, verdict.clone()))),
+            Request::Ran { status, wall } => {
+                self.claim.into_iter().for_each(|id| handle.post(Message::Ran(id, status, wall)))
+            }
+            Request::Declined { call, miss } => handle.post(Message::Declined(call, miss)),
+            Request::Stats => return self.send(&Reply::Stats(handle.stats().to_string())),
+            Request::Misses => {
+                let (reply, answer) = mpsc::channel();
+                handle.post(Message::Misses(reply));
+                return self.relay(&answer);
+            }
+            // The rest start something, or tell of files that the agent's sandbox may hide.
+            Request::Stop => return self.refuse(),
+            _ if trust == Trust::Sandboxed => return self.refuse(),
+            Request::Event(event) => handle.observe(event),
+            Request::Confined(call) => return self.open_claim(call, Origin::Mcp, Want::Confined),
+            Request::Ahead { call, wait } => {
+                let (reply, answer) = mpsc::channel();
+                handle.post(Message::Ahead { call, wait, reply });
+                return self.relay(&answer);
+            }
+            Request::Services(request) => {
+                return self.send(&Reply::Services(handle.services.handle(request)));
+            }
+            Request::Reads(request) => {
+                return self.send(&Reply::Reads(handle.reads.handle(request)));
+            }
+        }
+        Ok(())
+    }
+
+    fn open_claim(&mut self, call: Call, origin: Origin, want: Want) -> io::Result<()> {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        self.end_claim();
+        let id = *self.claim.insert(LAST.fetch_add(1, Ordering::Relaxed));
+        let (reply, answer) = mpsc::channel();
+        self.handle
+            .post(Message::Claim(id, Box::new(Claim::new(call, origin, want, self.trust, reply))));
+        self.relay(&answer)
+    }
+
+    fn end_claim(&mut self) {
+        if let Some(id) = self.claim.take() {
+            self.handle.post(Message::Left(id));
+        }
+    }
+
+    /// Passes on the daemon's answer. The heartbeat starts only once the daemon has said to wait,
+    /// so that a client gives up on one that is stuck.
+    fn relay(&mut self, answer: &Receiver<Reply>) -> io::Result<()> {
+        let mut reply = answer.recv().map_err(io::Error::other)?;
+        while reply == Reply::Waiting {
+            self.send(&reply)?;
+            reply = match answer.recv_timeout(HEARTBEAT) {
+                Err(RecvTimeoutError::Timeout) => Reply::Waiting,
+                next => next.map_err(io::Error::other)?,
+            };
+        }
+        self.send(&reply)
+    }
+
+    fn refuse(&mut self) -> io::Result<()> {
+        self.send(&Reply::Refused("that cannot be asked from inside an agent's sandbox".to_owned()))
+    }
+
+    fn send(&mut self, reply: &Reply) -> io::Result<()> {
+        wire::send(&mut self.writer, reply)
+    }
+}

@@ -1,0 +1,69 @@
+//! What the daemon makes of an agent's events.
+
+use std::path::Path;
+
+use toolahead_model::{Check, Event, EventKind, ToolClass};
+use toolahead_policy::shell::{self, Command, Line, Source};
+use toolahead_predict::Observation;
+
+use super::Engine;
+
+impl Engine {
+    pub(super) fn observe_event(&mut self, event: &Event) {
+        let now = self.now();
+        self.handle.reads.report(&mut self.metrics, now);
+        self.metrics.event(now, event);
+        self.handle.reads.observe(event);
+        self.handle.services.observe(event);
+        self.calls.hook_spoke();
+        self.generations.agent_spoke();
+        match &event.kind {
+            EventKind::SessionStart => self.tell_predictor(Observation::SessionStart),
+            EventKind::TurnStart => self.tell_predictor(Observation::TurnStart),
+            EventKind::ToolStart { class: ToolClass::Shell { command, cwd }, .. } => {
+                self.refresh_policy();
+                let Ok(line) = shell::parse(command) else { return };
+                let segments = self.segments(&line, cwd);
+                if !segments.is_empty() {
+                    self.settle_changes();
+                }
+                self.tell_predictor(Observation::Announced(
+                    segments.iter().map(|(check, _)| check.clone()).collect(),
+                ));
+                self.calls.announce(line, segments);
+            }
+            EventKind::ToolEnd { class: ToolClass::Shell { command, cwd }, .. } => {
+                let checks =
+                    shell::parse(command).map_or(0, |line| self.segments(&line, cwd).len());
+                self.calls.end_announcement();
+                self.tell_predictor(Observation::Announced(Vec::new()));
+                if checks == 0 {
+                    self.tell_predictor(Observation::Looked);
+                }
+                self.shell_ended(checks > 0);
+            }
+            EventKind::ToolEnd { class: ToolClass::Edit { paths }, ok, .. } => {
+                if *ok != Some(false) {
+                    self.edited(paths);
+                }
+            }
+            EventKind::ToolEnd { .. } => self.tell_predictor(Observation::Looked),
+            EventKind::ToolStart { .. }
+            | EventKind::Commentary(_)
+            | EventKind::TurnEnd
+            | EventKind::SessionEnd => {}
+        }
+    }
+
+    /// The commands of a line that may run ahead, in order.
+    pub(super) fn segments(&self, line: &Line, cwd: &Path) -> Vec<(Check, Command)> {
+        let segment = |command: &Command| {
+            let argv = command.argv().filter(|argv| self.admit(argv).is_ok())?;
+            let dir = cwd.join(command.dir.as_ref()?).canonicalize().ok()?;
+            let dir = dir.strip_prefix(self.project.workspace()).ok()?.to_str()?.to_owned();
+            Some((Check { dir, argv }, command.clone()))
+        };
+        let fed = |command: &&Command| !matches!(command.stdin, Source::Inherited | Source::Null);
+        line.commands.iter().filter(|command| !fed(command)).filter_map(segment).collect()
+    }
+}

@@ -1,0 +1,160 @@
+//! Being the one daemon of a workspace: the lock, the socket and the FIFOs.
+
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+use thiserror::Error;
+use toolahead_store::{Door, Project, ProjectError};
+
+use super::Handle;
+use super::connection::{Connection, Trust};
+
+/// Whatever runs in an agent's sandbox can knock, so what it can tie up is bounded.
+const MOST_FIFO_CONNECTIONS: usize = 64;
+
+#[derive(Debug, Error)]
+pub enum StartError {
+    #[error("a daemon already serves {0}; end it with `toolahead stop`")]
+    Taken(PathBuf),
+    #[error("cannot set up {path}: {cause}; make its folder writable, or set TOOLAHEAD_HOME")]
+    Door { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Project(#[from] ProjectError),
+}
+
+/// Clients that connect while this is held wait until the doors are opened.
+pub struct Lease {
+    door: Arc<Door>,
+    _lock: File,
+    socket_inode: u64,
+    entrances: Option<(UnixListener, File)>,
+}
+
+impl Lease {
+    pub fn take(project: &Project) -> Result<Self, StartError> {
+        project.create()?;
+        let door = Door::of(project);
+        let at = |path: PathBuf| move |cause| StartError::Door { path, cause };
+        let create = |path: PathBuf| {
+            OpenOptions::new().append(true).create(true).mode(0o600).open(&path).map_err(at(path))
+        };
+        let lock = create(door.daemon_lock())?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                return Err(StartError::Taken(project.workspace().to_owned()));
+            }
+            Err(TryLockError::Error(cause)) => return Err(at(door.daemon_lock())(cause)),
+        }
+        create(door.claim_lock())?;
+        create(door.fifo_lock())?;
+        remove_entrances(&door);
+        let request = renew_fifos(&door).map_err(at(door.request_fifo()))?;
+        let listen = || {
+            let listener = Door::listen(&door.socket())?;
+            fs::set_permissions(door.socket(), Permissions::from_mode(0o600))?;
+            Ok((listener, fs::metadata(door.socket())?.ino()))
+        };
+        let (listener, socket_inode) = listen().map_err(at(door.socket()))?;
+        Ok(Self {
+            door: Arc::new(door),
+            _lock: lock,
+            socket_inode,
+            entrances: Some((listener, request)),
+        })
+    }
+
+    pub(super) fn open_doors(&mut self, handle: &Handle) {
+        let Some((listener, request)) = self.entrances.take() else { return };
+        let (owners, strangers, door) = (handle.clone(), handle.clone(), Arc::clone(&self.door));
+        thread::spawn(move || accept_sockets(&listener, &owners));
+        thread::spawn(move || {
+            if let Err(cause) = accept_fifos(&door, request, &strangers) {
+                tracing::warn!(
+                    "commands inside an agent's sandbox can no longer reach the daemon: {cause}"
+                );
+            }
+        });
+    }
+
+    /// False once someone has removed the state folder, and another daemon may have started.
+    pub(super) fn is_reachable(&self) -> bool {
+        fs::metadata(self.door.socket()).is_ok_and(|socket| socket.ino() == self.socket_inode)
+    }
+
+    pub(super) fn close_doors(&self) {
+        if self.is_reachable() {
+            remove_entrances(&self.door);
+        }
+    }
+}
+
+fn remove_entrances(door: &Door) {
+    for socket in door.all_sockets() {
+        for ending in ["request", "reply", "sock"] {
+            let _ = fs::remove_file(socket.with_extension(ending));
+        }
+    }
+}
+
+fn accept_sockets(listener: &UnixListener, handle: &Handle) {
+    loop {
+        let accepted = listener.accept().and_then(|(stream, _)| {
+            let connection = Connection::new(stream.try_clone()?, stream, Trust::Owner, handle);
+            thread::Builder::new().spawn(|| connection.serve())
+        });
+        if accepted.is_err() {
+            // Out of descriptors or threads; the client runs its command normally.
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// What `accept` is to a socket: a caller keeps the pair that it knocked on, and the next gets a new one.
+fn accept_fifos(door: &Door, mut request: File, handle: &Handle) -> io::Result<()> {
+    let open_connections = Arc::new(());
+    loop {
+        while poll(&mut [PollFd::new(request.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+            .is_err()
+        {}
+        let reply = open_fifo(&door.reply_fifo(), OpenOptions::new().write(true));
+        let mut knocked = std::mem::replace(&mut request, renew_fifos(door)?);
+        let counted = Arc::clone(&open_connections);
+        let greeted = reply.and_then(|mut reply| {
+            knocked.read_exact(&mut [0])?;
+            fcntl(&knocked, FcntlArg::F_SETFL(OFlag::empty()))?;
+            fcntl(&reply, FcntlArg::F_SETFL(OFlag::empty()))?;
+            reply.write_all(&[0]).map(|()| reply)
+        });
+        if let Ok(reply) = greeted
+            && Arc::strong_count(&counted) <= MOST_FIFO_CONNECTIONS
+        {
+            let connection = Connection::new(knocked, reply, Trust::Sandboxed, handle);
+            let _ = thread::Builder::new().spawn(|| (connection.serve(), drop(counted)));
+        }
+    }
+}
+
+/// Puts a new pair in place, and returns the end at which the next knock comes.
+fn renew_fifos(door: &Door) -> io::Result<File> {
+    for path in [door.reply_fifo(), door.request_fifo()] {
+        let _ = fs::remove_file(&path);
+        mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    }
+    open_fifo(&door.request_fifo(), OpenOptions::new().read(true))
+}
+
+fn open_fifo(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW).bits()).open(path)
+}

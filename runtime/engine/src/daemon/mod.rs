@@ -1,0 +1,283 @@
+//! The daemon of one workspace. One thread owns all of its state and takes messages from the
+//! connections, the watcher and the supervisors, so nothing here needs a lock or may block.
+
+mod calls;
+mod changes;
+mod claims;
+mod connection;
+mod events;
+mod lease;
+mod planning;
+mod runs;
+mod status;
+mod tuning;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use toolahead_model::{
+    Call, Check, Event, Hello, Isolation, Miss, Origin, Reply, Status, VERSION, Verdict,
+};
+use toolahead_predict::{History, Observation, Predictor};
+use toolahead_sandbox::{Report, Sandbox, Unavailable};
+use toolahead_services::Services;
+use toolahead_snapshot::Changes;
+use toolahead_store::{AuditLog, Fate, HistoryFile, LoadedPolicy, Project};
+
+use self::calls::Calls;
+use self::changes::Generations;
+use self::claims::{Claim, ClaimId};
+use self::connection::Trust;
+pub use self::lease::{Lease, StartError};
+use self::runs::{RunAhead, RunId};
+pub use self::tuning::Tuning;
+use crate::metrics::Metrics;
+use crate::reads::{Gate, Reads};
+
+/// How often an idle daemon looks whether it is still wanted.
+const HOUSEKEEPING: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    pub isolation: Isolation,
+    pub sandbox: Result<Sandbox, Unavailable>,
+    /// It started by itself, so it leaves when idle and gives way to `serve`.
+    pub background: bool,
+    /// A table of Python ToolAhead's to import.
+    pub table: Option<PathBuf>,
+    pub gate: Gate,
+    pub tuning: Tuning,
+}
+
+enum Message {
+    Event(Event),
+    Setting {
+        call: Call,
+        origin: Origin,
+        trust: Trust,
+    },
+    Claim(ClaimId, Box<Claim>),
+    Verdict(ClaimId, Verdict),
+    Ran(ClaimId, Status, Duration),
+    /// The claim's connection is gone.
+    Left(ClaimId),
+    Declined(Call, Miss),
+    Ahead {
+        call: Call,
+        wait: bool,
+        reply: Sender<Reply>,
+    },
+    Report(RunId, Report),
+    Changes(Changes),
+    Stats(Sender<Value>),
+    Misses(Sender<Reply>),
+    /// The sender, if any, hears when all is over.
+    Stop(Option<Box<dyn FnOnce() + Send>>),
+}
+
+/// The way to the daemon from its other threads.
+#[derive(Clone)]
+pub struct Handle {
+    inbox: Sender<Message>,
+    hello: Hello,
+    pub reads: Arc<Reads>,
+    services: Arc<Services>,
+}
+
+impl Handle {
+    pub fn stop(&self) {
+        self.post(Message::Stop(None));
+    }
+
+    pub fn observe(&self, event: Event) {
+        self.post(Message::Event(event));
+    }
+
+    /// All of `status --json`; null once the daemon has stopped.
+    pub fn stats(&self) -> Value {
+        let (reply, answer) = mpsc::channel();
+        self.post(Message::Stats(reply));
+        answer.recv().unwrap_or_default()
+    }
+
+    /// A daemon that has stopped wants no message.
+    fn post(&self, message: Message) {
+        let _ = self.inbox.send(message);
+    }
+}
+
+pub struct Engine {
+    project: Project,
+    options: Options,
+    lease: Lease,
+    handle: Handle,
+    inbox: Receiver<Message>,
+    started: Instant,
+    last_visit: Instant,
+    next_housekeeping: Instant,
+    policy: LoadedPolicy,
+    predictor: Predictor,
+    historian: Sender<History>,
+    metrics: Metrics,
+    audit: AuditLog,
+    generations: Generations,
+    calls: Calls,
+    runs: BTreeMap<RunId, RunAhead>,
+    last_run: RunId,
+    claims: HashMap<ClaimId, Claim>,
+    /// Why the last run of a check is gone, for the call that then finds none.
+    losses: HashMap<Check, Miss>,
+    misses: VecDeque<(Instant, Check, Miss)>,
+    /// Each ends once its run has left nothing, or the history is saved.
+    helpers: Vec<JoinHandle<()>>,
+}
+
+impl Engine {
+    pub fn new(project: Project, lease: Lease, options: Options, binary: PathBuf) -> Self {
+        let (sender, inbox) = mpsc::channel();
+        let workspace = project.workspace().to_owned();
+        let hello = Hello {
+            version: VERSION.to_owned(),
+            pid: std::process::id(),
+            workspace,
+            background: options.background,
+        };
+        let reads = Arc::new(Reads::new(&project, options.gate));
+        let handle = Handle {
+            inbox: sender,
+            hello,
+            reads,
+            services: Arc::new(Services::start(&project, binary)),
+        };
+        let (file, history) = HistoryFile::open(&project, options.table.as_deref());
+        let (historian, histories) = mpsc::channel();
+        let runtime_dir = project.runtime_dir();
+        let sweeper = thread::spawn(move || toolahead_sandbox::remove_abandoned_runs(&runtime_dir));
+        let started = Instant::now();
+        let mut engine = Self {
+            policy: LoadedPolicy::load(&project),
+            predictor: Predictor::new(history, options.tuning.prediction),
+            audit: AuditLog::new(&project),
+            generations: Generations::watch(project.workspace(), &options.tuning, &handle),
+            helpers: vec![sweeper, thread::spawn(move || keep_history(&file, &histories))],
+            project,
+            options,
+            lease,
+            handle,
+            inbox,
+            started,
+            last_visit: started,
+            next_housekeeping: started + HOUSEKEEPING,
+            historian,
+            metrics: Metrics::default(),
+            calls: Calls::default(),
+            runs: BTreeMap::new(),
+            last_run: 0,
+            claims: HashMap::new(),
+            losses: HashMap::new(),
+            misses: VecDeque::new(),
+        };
+        engine.take_up_policy();
+        engine
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Serves until it is stopped or, if it started by itself, idle. Nothing of it is left afterwards.
+    pub fn run(mut self) {
+        self.lease.open_doors(&self.handle);
+        let farewell = loop {
+            let deadline = self
+                .generations
+                .deadline()
+                .map_or(self.next_housekeeping, |due| due.min(self.next_housekeeping));
+            match self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(Message::Stop(farewell)) => break farewell,
+                Ok(message) => self.take(message),
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
+            }
+            if self.generations.deadline().is_some_and(|due| due <= Instant::now()) {
+                self.settle_changes();
+                self.plan();
+            }
+            if self.next_housekeeping <= Instant::now() && !self.keep_house() {
+                break None;
+            }
+        };
+        self.shut_down();
+        if let Some(farewell) = farewell {
+            farewell();
+        }
+    }
+
+    fn take(&mut self, message: Message) {
+        if !matches!(message, Message::Report(..) | Message::Changes(_)) {
+            self.last_visit = Instant::now();
+        }
+        match message {
+            Message::Event(event) => self.observe_event(&event),
+            Message::Setting { call, origin, trust } => self.calls.set(call, origin, trust),
+            Message::Claim(id, claim) => self.claim(id, *claim),
+            Message::Verdict(id, verdict) => self.verdict(id, verdict),
+            Message::Ran(id, status, wall) => self.ran(id, status.success(), Some(wall)),
+            Message::Left(id) => self.left(id),
+            Message::Declined(call, miss) => return self.declined(&call, miss),
+            Message::Ahead { call, wait, reply } => self.ahead(call, wait, reply),
+            Message::Report(id, report) => self.report(id, report),
+            Message::Changes(changes) => return self.watched(changes),
+            Message::Stats(reply) => return drop(reply.send(self.status())),
+            Message::Misses(reply) => return drop(reply.send(self.recent_misses())),
+            Message::Stop(_) => {}
+        }
+        self.plan();
+    }
+
+    /// Says whether the daemon is still wanted.
+    fn keep_house(&mut self) -> bool {
+        self.next_housekeeping = Instant::now() + HOUSEKEEPING;
+        self.expire();
+        self.helpers.retain(|helper| !helper.is_finished());
+        self.generations.follow_workspace(&self.options.tuning, &self.handle);
+        let idle =
+            self.claims.is_empty() && self.last_visit.elapsed() > self.options.tuning.idle_exit;
+        let orphaned = !self.project.workspace().exists();
+        self.lease.is_reachable() && !(self.options.background && (idle || orphaned))
+    }
+
+    fn shut_down(mut self) {
+        self.lease.close_doors();
+        self.drop_runs(Fate::Cancelled, |_| true);
+        self.save_history();
+        self.handle.reads.stop();
+        self.handle.services.shutdown();
+        drop((self.historian, self.claims, self.inbox));
+        self.helpers.into_iter().for_each(|helper| drop(helper.join()));
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn tell_predictor(&mut self, observation: Observation) {
+        self.predictor.observe(self.started.elapsed(), observation);
+    }
+
+    fn save_history(&self) {
+        let _ = self.historian.send(self.predictor.history().clone());
+    }
+}
+
+/// Saving waits for the disk, so it has a thread of its own and skips to the newest.
+fn keep_history(file: &HistoryFile, histories: &Receiver<History>) {
+    while let Ok(first) = histories.recv() {
+        if let Err(error) = file.save(&histories.try_iter().last().unwrap_or(first)) {
+            tracing::warn!("{error}");
+        }
+    }
+}

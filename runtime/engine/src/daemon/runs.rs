@@ -1,0 +1,276 @@
+//! Runs ahead, from their start until their result is used or dropped.
+
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use toolahead_model::{Call, Check, Miss, Origin, Reply, Taint};
+use toolahead_policy::{Policy, Rule};
+use toolahead_predict::{Observation, Outcome};
+use toolahead_sandbox::{Ending, OnTaint, Report, Run, Summary};
+use toolahead_store::{AuditEntry, Fate};
+
+use super::claims::ClaimId;
+use super::{Engine, Message};
+use crate::metrics::{Tool, Waste};
+
+const MOST_LOSSES: usize = 256;
+
+pub type RunId = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The predictor's, which may cancel it.
+    Guess,
+    /// Someone asked for it.
+    Asked,
+}
+
+pub struct RunAhead {
+    pub check: Check,
+    pub call: Call,
+    pub policy: Arc<Policy>,
+    pub purpose: Purpose,
+    pub started: Instant,
+    pub finished: Option<Finished>,
+    /// The claim that has joined it or been offered its result.
+    pub holder: Option<ClaimId>,
+    pub control: Run,
+    rule: Rule,
+    generation: u64,
+    /// Callers of `ahead --wait`.
+    waiters: Vec<Sender<Reply>>,
+    /// Its wall and CPU time, once it has ended.
+    cost: Option<(Duration, Duration)>,
+}
+
+pub struct Finished {
+    pub summary: Summary,
+    /// By the wall clock, which goes on while a laptop sleeps.
+    at: SystemTime,
+}
+
+impl RunAhead {
+    pub fn is_in_progress(&self) -> bool {
+        self.finished.is_none()
+    }
+
+    pub fn is_guess_in_progress(&self) -> bool {
+        self.purpose == Purpose::Guess && self.is_in_progress() && self.holder.is_none()
+    }
+
+    pub fn wall(&self) -> Duration {
+        self.cost.map_or_else(|| self.started.elapsed(), |(wall, _)| wall)
+    }
+}
+
+impl Engine {
+    pub(super) fn start(
+        &mut self,
+        check: Check,
+        call: Call,
+        rule: Rule,
+        purpose: Purpose,
+    ) -> Result<RunId, Miss> {
+        let sandbox =
+            self.options.sandbox.as_ref().map_err(|why| Miss::NoIsolation(why.to_string()))?;
+        let policy = Arc::clone(&self.policy.policy);
+        let started = Instant::now();
+        let (control, reports) = match sandbox.start(call.clone(), &policy, OnTaint::Stop) {
+            Ok(run) => run,
+            Err(failure) => {
+                tracing::warn!("{check}: {failure}");
+                let (wall, cpu) = (Duration::ZERO, Duration::ZERO);
+                self.tell_predictor(Observation::RanAhead {
+                    check,
+                    wall,
+                    cpu,
+                    outcome: Outcome::Tainted,
+                });
+                return Err(Miss::SandboxFailed(failure.to_string()));
+            }
+        };
+        self.last_run += 1;
+        let (id, handle, generation) =
+            (self.last_run, self.handle.clone(), self.generations.current);
+        self.helpers.retain(|helper| !helper.is_finished());
+        self.helpers.push(thread::spawn(move || {
+            reports.for_each(|report| handle.post(Message::Report(id, report)))
+        }));
+        tracing::info!("running ahead in generation {generation}: {check}");
+        self.metrics.scheduled(Tool::Bash);
+        self.losses.remove(&check);
+        let run = RunAhead {
+            check,
+            call,
+            policy,
+            purpose,
+            started,
+            finished: None,
+            holder: None,
+            control,
+            rule,
+            generation,
+            waiters: Vec::new(),
+            cost: None,
+        };
+        self.runs.insert(id, run);
+        Ok(id)
+    }
+
+    /// `toolahead ahead`: the user's asking counts as the agent's having run it.
+    pub(super) fn ahead(&mut self, call: Call, wait: bool, reply: Sender<Reply>) {
+        self.refresh_policy();
+        self.settle_changes();
+        let started = self.check_of(&call).and_then(|check| {
+            let rule = self.admit(&check.argv)?;
+            self.calls.remember(check.clone(), call.clone(), Origin::Shell);
+            // One that is under way may have read files from before the caller's last edit.
+            self.drop_runs(Fate::Cancelled, |run| run.check == check && run.holder.is_none());
+            self.start(check, call, rule, Purpose::Asked)
+        });
+        let _ = reply.send(match started.map(|id| self.runs.get_mut(&id)) {
+            Ok(Some(run)) if wait => {
+                run.waiters.push(reply.clone());
+                Reply::Waiting
+            }
+            Ok(_) => Reply::Done,
+            Err(miss) => Reply::Miss(miss),
+        });
+    }
+
+    pub(super) fn check_of(&self, call: &Call) -> Result<Check, Miss> {
+        let check = call.check(self.project.workspace()).filter(|check| !check.argv.is_empty());
+        check.ok_or_else(|| Miss::NoCandidate("it was not made in the workspace".to_owned()))
+    }
+
+    pub(super) fn report(&mut self, id: RunId, report: Report) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let (ending, wall, cpu) = match report {
+            // The client that was offered it finds that out for itself.
+            Report::Stale(_) if run.holder.is_some() => return,
+            Report::Stale(why) => return self.supersede(id, why),
+            Report::Ended { ending, wall, cpu } => (ending, wall, cpu),
+        };
+        run.cost = Some((wall, cpu));
+        self.metrics.ended(Tool::Bash, wall);
+        let check = run.check.clone();
+        let outcome = match ending {
+            Ending::Finished(_) => Outcome::Clean,
+            Ending::Stale(_) => Outcome::Voided,
+            Ending::Tainted(..) | Ending::Failed(_) => Outcome::Tainted,
+        };
+        self.tell_predictor(Observation::RanAhead { check, wall, cpu, outcome });
+        match ending {
+            Ending::Finished(summary) => self.prepared(id, summary),
+            Ending::Stale(why) => self.supersede(id, why),
+            Ending::Tainted(taints, _) => {
+                let first =
+                    taints.first().cloned().unwrap_or(Taint::Hole("of no known kind".to_owned()));
+                self.retire(id, Fate::Tainted, Some(Miss::Tainted(first)), taints);
+            }
+            Ending::Failed(failure) => self.retire(
+                id,
+                Fate::Failed,
+                Some(Miss::SandboxFailed(failure.to_string())),
+                Vec::new(),
+            ),
+        }
+    }
+
+    fn prepared(&mut self, id: RunId, summary: Summary) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        run.finished = Some(Finished { summary, at: SystemTime::now() });
+        run.waiters.drain(..).for_each(|waiter| drop(waiter.send(Reply::Done)));
+        if let Some(claim) = run.holder {
+            return self.offer(claim, id);
+        }
+        let waiting: Vec<RunId> = self
+            .runs
+            .iter()
+            .filter(|(_, run)| !run.is_in_progress() && run.holder.is_none())
+            .map(|(id, _)| *id)
+            .collect();
+        for oldest in waiting.into_iter().rev().skip(self.options.tuning.max_prepared) {
+            self.retire(oldest, Fate::Expired, Some(Miss::Expired), Vec::new());
+        }
+    }
+
+    /// The latest change wins: the run goes, and starts again on the newest files if it is still wanted.
+    fn supersede(&mut self, id: RunId, why: Miss) {
+        self.retire(id, Fate::Superseded, Some(why), Vec::new());
+        self.voided();
+    }
+
+    pub(super) fn recheck_runs(&mut self) {
+        self.runs.values_mut().for_each(|run| run.control.recheck());
+    }
+
+    pub(super) fn expire(&mut self) {
+        let ttl = self.options.tuning.result_ttl;
+        let is_old = |finished: &Finished| finished.at.elapsed().unwrap_or(ttl) >= ttl;
+        self.drop_runs(Fate::Expired, |run| {
+            run.holder.is_none() && run.finished.as_ref().is_some_and(is_old)
+        });
+    }
+
+    pub(super) fn drop_runs(&mut self, fate: Fate, unwanted: impl Fn(&RunAhead) -> bool) {
+        let ids: Vec<RunId> =
+            self.runs.iter().filter(|(_, run)| unwanted(run)).map(|(id, _)| *id).collect();
+        for id in ids {
+            self.retire(id, fate, (fate == Fate::Expired).then_some(Miss::Expired), Vec::new());
+        }
+    }
+
+    /// Ends a run or drops its result, and accounts for it. `why` is for whoever wanted it.
+    pub(super) fn retire(&mut self, id: RunId, fate: Fate, why: Option<Miss>, denials: Vec<Taint>) {
+        let Some(run) = self.runs.remove(&id) else { return };
+        let (wall, check) = (run.wall(), run.check.clone());
+        if run.cost.is_none() {
+            self.metrics.ended(Tool::Bash, wall);
+        }
+        let waste = match fate {
+            Fate::Replayed => None,
+            Fate::Superseded if run.is_in_progress() => Some(Waste::Superseded),
+            Fate::Superseded | Fate::Rejected => Some(Waste::Invalidated),
+            Fate::Tainted | Fate::Failed => Some(Waste::Tainted),
+            Fate::Expired | Fate::Cancelled => Some(Waste::Unused),
+        };
+        if let Some(waste) = waste {
+            // A run that is cut short cannot say what it used; one core is the usual.
+            self.metrics.wasted(Tool::Bash, waste, wall, run.cost.map_or(wall, |(_, cpu)| cpu));
+            if waste != Waste::Tainted {
+                self.tell_predictor(Observation::Dropped { check: check.clone(), wall });
+            }
+        }
+        run.waiters.iter().for_each(|waiter| drop(waiter.send(Reply::Done)));
+        if let Some(why) = &why {
+            tracing::info!("dropped {check}: {}", toolahead_model::printable(&why.to_string()));
+        }
+        match (run.holder, why) {
+            (Some(claim), why) => self.release(claim, why.unwrap_or(Miss::NotPredicted)),
+            (None, Some(why)) => {
+                if self.losses.len() >= MOST_LOSSES {
+                    self.losses.clear();
+                }
+                self.losses.insert(check.clone(), why);
+            }
+            (None, None) => {}
+        }
+        let entry = AuditEntry {
+            check,
+            rule: run.rule.to_string(),
+            isolation: self.options.isolation,
+            view: self.options.sandbox.as_ref().ok().map(|sandbox| sandbox.host.view),
+            generation: run.generation,
+            snapshot_hash: run.finished.map(|finished| finished.summary.snapshot_hash),
+            denials,
+            fate,
+            wall,
+        };
+        if let Err(error) = self.audit.record(&entry) {
+            tracing::warn!("{error}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The sandbox of one project on this host.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use toolahead_model::{Call, Isolation, ViewKind};
+use toolahead_policy::Policy;
+use toolahead_profiles::PathRules;
+use toolahead_store::{Door, Project};
+
+use crate::job::{Failure, Host, Job, Limits, OnTaint};
+use crate::launcher::{Reports, Run};
+use crate::probe::{Unavailable, probe};
+
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    pub host: Host,
+    pub limits: Limits,
+    project: Project,
+}
+
+impl Sandbox {
+    /// The strongest sandbox that works here and gives `isolation`, found by trying it.
+    pub fn probe(
+        project: &Project,
+        isolation: Isolation,
+        view: Option<ViewKind>,
+        limits: Limits,
+    ) -> Result<Self, Unavailable> {
+        let folder = project.runtime_dir();
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(|cause| {
+            Unavailable {
+                cause: format!("cannot create {}: {cause}", folder.display()),
+                remedy: "Make it writable, or set TOOLAHEAD_HOME",
+            }
+        })?;
+        let sandbox = |host| Self { host, limits, project: project.clone() };
+        probe(isolation, view, |host, call| {
+            sandbox(host).job(call, PathRules::default(), OnTaint::Stop)
+        })
+        .map(sandbox)
+    }
+
+    /// Starts `call`, with the classes of path that `policy` adds.
+    pub fn start(
+        &self,
+        call: Call,
+        policy: &Policy,
+        on_taint: OnTaint,
+    ) -> Result<(Run, Reports), Failure> {
+        let paths = policy
+            .paths()
+            .resolve(self.project.workspace(), &std::env::home_dir().unwrap_or_default());
+        let entries =
+            |paths: Vec<PathBuf>| paths.iter().map(|path| path.display().to_string()).collect();
+        let rules = PathRules {
+            writable: entries(paths.cache),
+            scratch: entries(paths.scratch),
+            protected: entries(paths.read_only),
+            secret: entries(paths.secret),
+            ..PathRules::default()
+        };
+        Run::start(&self.job(call, rules, on_taint))
+    }
+
+    fn job(&self, call: Call, paths: PathRules, on_taint: OnTaint) -> Job {
+        Job {
+            call,
+            workspace: self.project.workspace().to_owned(),
+            host: self.host.clone(),
+            limits: self.limits,
+            paths,
+            on_taint,
+            home: std::env::home_dir(),
+            state: self.project.home().to_owned(),
+            runtime_dir: self.project.runtime_dir(),
+            claim_lock: Door::of(&self.project).claim_lock(),
+        }
+    }
+}

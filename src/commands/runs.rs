@@ -1,0 +1,83 @@
+//! Commands about one call: `run`, `ahead`, `try` and `why`.
+
+mod run;
+mod trial;
+mod why;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use toolahead_client::{shell_call, start_daemon};
+use toolahead_model::{Reply, Request, printable};
+
+use super::workspace::Workspace;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Replay a command if it was run ahead and nothing that it read has changed; else run it
+    Run {
+        #[command(flatten)]
+        workspace: Workspace,
+        /// Hand the daemon this shell's environment, in which to start calls of earlier sessions
+        #[arg(long, hide = true, conflicts_with = "command")]
+        setting: bool,
+        #[arg(required_unless_present = "setting", trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Start a command in the sandbox now, for a later `run` to replay
+    Ahead {
+        #[command(flatten)]
+        workspace: Workspace,
+        /// Return only when the run has ended
+        #[arg(long)]
+        wait: bool,
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<String>,
+    },
+    /// Run a command in the sandbox and show what it reads and would change, applying nothing
+    Try(trial::Trial),
+    /// Explain the recent misses
+    Why {
+        #[command(flatten)]
+        workspace: Workspace,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run { workspace, setting: true, .. } => Ok(run::hand_over_setting(&workspace)),
+            Self::Run { workspace, command, .. } => Ok(run::replay_or_run(&workspace, &command)),
+            Self::Ahead { workspace, wait, command } => ahead(&workspace, wait, command),
+            Self::Try(trial) => trial.run(),
+            Self::Why { workspace, json } => why::explain(&workspace.project()?, json),
+        }
+    }
+}
+
+fn ahead(workspace: &Workspace, wait: bool, argv: Vec<String>) -> anyhow::Result<ExitCode> {
+    let (call, _) = shell_call(argv)?;
+    let mut daemon = start_daemon(&workspace.project()?)
+        .context("cannot reach the daemon (start one with `toolahead serve`)")?;
+    // Nobody is held up by this, so a daemon that is just starting gets its time.
+    daemon.wait_up_to(std::time::Duration::from_secs(10))?;
+    let mut reply = daemon.ask(&Request::Ahead { call, wait });
+    while matches!(reply, Ok(Reply::Waiting)) {
+        reply = daemon.receive();
+    }
+    let why = match reply.context("the daemon did not answer")? {
+        Reply::Done => return Ok(ExitCode::SUCCESS),
+        Reply::Miss(miss) => miss.to_string(),
+        Reply::Refused(why) => why,
+        other => bail!("the daemon answered {other:?}"),
+    };
+    eprintln!(
+        "toolahead: not started: {}. See `toolahead allow` and `toolahead doctor`.",
+        printable(&why)
+    );
+    Ok(ExitCode::FAILURE)
+}

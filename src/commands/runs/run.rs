@@ -1,0 +1,83 @@
+//! `toolahead run`. Whatever goes wrong on our side, the command runs, and we say nothing.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::process::{Command, ExitCode};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use signal_hook::consts::SIGPIPE;
+use toolahead_client::{
+    Claim, Daemon, Replay, become_command, claim, notify, run_as_child, shell_call,
+};
+use toolahead_model::{Origin, Request, Status, printable};
+use toolahead_sandbox::process::die_by;
+
+use crate::commands::workspace::Workspace;
+
+pub fn hand_over_setting(workspace: &Workspace) -> ExitCode {
+    if let (Ok((call, _)), Ok(project)) = (shell_call(Vec::new()), workspace.project()) {
+        let _ = notify(&project, &[Request::Setting { call, origin: Origin::Shell }]);
+    }
+    ExitCode::SUCCESS
+}
+
+pub fn replay_or_run(workspace: &Workspace, argv: &[OsString]) -> ExitCode {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    let cause = match ask(workspace, argv) {
+        Some(Claim::Hit(replay)) => return show(replay),
+        Some(Claim::Miss(missed)) if missed.is_watched() => {
+            let started = Instant::now();
+            match run_as_child(&mut command) {
+                Ok(status) => {
+                    missed.ran(status, started.elapsed());
+                    return end_as(status);
+                }
+                Err(cause) => cause,
+            }
+        }
+        _ => become_command(&mut command),
+    };
+    // In the words and with the statuses of a shell.
+    let (why, code) = match cause.kind() {
+        ErrorKind::NotFound => ("command not found".to_owned(), 127),
+        _ => (cause.to_string(), 126),
+    };
+    eprintln!("toolahead: {}: {why}", printable(&argv[0].to_string_lossy()));
+    ExitCode::from(code)
+}
+
+fn ask(workspace: &Workspace, argv: &[OsString]) -> Option<Claim> {
+    let argv = argv.iter().map(|word| word.to_str().map(str::to_owned)).collect::<Option<_>>()?;
+    let (call, obstacle) = shell_call(argv).ok()?;
+    let project = workspace.project().ok()?;
+    if let Some(miss) = obstacle {
+        let _ = Daemon::connect(&project)
+            .and_then(|mut daemon| daemon.send(&Request::Declined { call, miss }));
+        return None;
+    }
+    Some(claim(&project, &call, Origin::Shell, &AtomicBool::new(false)))
+}
+
+fn show(mut replay: Replay) -> ExitCode {
+    match replay.write_to(&mut io::stdout().lock(), &mut io::stderr().lock()) {
+        Ok(()) => end_as(replay.status),
+        // The reader has left, as `head` does, and that ends a command too.
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => die_by(SIGPIPE),
+        Err(cause) => {
+            let _ = io::Write::write_fmt(
+                &mut io::stderr(),
+                format_args!("toolahead: cannot write the output: {cause}\n"),
+            );
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn end_as(status: Status) -> ExitCode {
+    match status {
+        Status::Exited(code) => ExitCode::from(code as u8),
+        Status::Signalled(signal) => die_by(signal),
+    }
+}
