@@ -107,6 +107,8 @@ impl Play {
     pub fn daemon(&mut self) -> &mut Daemon {
         assert!(self.side == Side::With, "there is no daemon outside `with_toolahead`");
         if self.daemon.is_none() {
+            // A call that found no daemon has started one of its own.
+            self.toolahead(&["stop"]).ran();
             self.daemon = Some(self.world.serve());
         }
         self.daemon.as_mut().unwrap()

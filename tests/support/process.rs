@@ -3,9 +3,11 @@
 use std::fs::{self, DirEntry, File};
 use std::io::{Read, Seek};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -38,6 +40,22 @@ pub fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
         thread::sleep(pause);
     }
     true
+}
+
+/// Closes what the test runner's own parents leaked to it: a call that inherits a descriptor misses.
+pub(super) fn close_inherited_descriptors() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        for entry in fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten() {
+            let number: i32 = entry.file_name().to_string_lossy().parse().unwrap();
+            let info = fs::read_to_string(entry.path()).unwrap_or_default();
+            let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+            let flags = flags.map(|octal| i32::from_str_radix(octal.trim(), 8).unwrap());
+            if number > 2 && flags.is_some_and(|flags| flags & OFlag::O_CLOEXEC.bits() == 0) {
+                nix::unistd::close(number).unwrap();
+            }
+        }
+    });
 }
 
 /// A child that is killed when the test ends.

@@ -26,6 +26,7 @@ impl World {
     }
 
     pub fn on(host: &Host) -> Self {
+        super::process::close_inherited_descriptors();
         #[cfg(target_os = "linux")]
         if host.switches_to().is_some() {
             super::mounts::expose(toolchains::needed_folders());
