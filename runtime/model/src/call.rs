@@ -97,3 +97,7 @@ impl fmt::Display for Check {
         Ok(())
     }
 }
+
+#[cfg(test)]
+#[path = "call_tests.rs"]
+mod tests;

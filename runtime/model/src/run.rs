@@ -69,6 +69,8 @@ pub enum Seen {
         content: Option<Digest>,
         listing: Option<Box<Listing>>,
     },
+    /// A directory that counts with its mtime, as a prerequisite of make does.
+    Dated(Stamp),
 }
 
 /// A path that a run read, listed, executed, stat'ed, replaced or failed to find.

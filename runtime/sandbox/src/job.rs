@@ -95,8 +95,8 @@ pub struct Job {
 pub(crate) enum Order {
     /// Something changed: report if it was an input.
     Recheck,
-    /// A client may have died while applying the effects.
-    Sweep,
+    /// Whether a client is applying the effects, and so may die and leave temporary files.
+    Applying(bool),
     /// A caller is waiting, for whom the time limit is at least this.
     Allow(Duration),
 }

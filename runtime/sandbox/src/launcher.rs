@@ -63,7 +63,12 @@ impl Run {
 
     /// Says that a client is about to apply the effects, and may die half way.
     pub fn offered(&mut self) {
-        let _ = wire::send(&mut self.orders, &Order::Sweep);
+        let _ = wire::send(&mut self.orders, &Order::Applying(true));
+    }
+
+    /// Says that the client has finished, one way or the other.
+    pub fn answered(&mut self) {
+        let _ = wire::send(&mut self.orders, &Order::Applying(false));
     }
 }
 

@@ -92,12 +92,12 @@ fn create_folder(folder: &Path) -> io::Result<File> {
     Ok(held)
 }
 
-/// Answers orders until the daemon hangs up, and says whether a client was offered the result.
+/// Answers orders until the daemon hangs up, and says whether a client was still applying the result.
 fn keep_result(prepared: &Prepared, orders: &mut File, reports: &mut File) -> bool {
     let (mut offered, mut stale) = (false, false);
     while let Ok(order) = wire::receive(orders) {
         match order {
-            Order::Sweep => offered = true,
+            Order::Applying(now) => offered = now,
             Order::Allow(_) => {}
             Order::Recheck if stale => {}
             Order::Recheck => {
@@ -150,7 +150,7 @@ fn run(
     if let Some(hole) = tree.hole.take() {
         findings.taint(Taint::Hole(hole));
     }
-    let mut inputs: Vec<Input> = tree.inputs().cloned().collect();
+    let mut inputs: Vec<Input> = tree.inputs().cloned().chain(tree.dated_folders()).collect();
     let snapshot_hash =
         whole.as_ref().map_or_else(|| snapshot::snapshot_hash(&inputs), |whole| whole.hash);
     inputs.extend(whole.into_iter().flat_map(|whole| whole.inputs));

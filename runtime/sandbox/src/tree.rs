@@ -37,6 +37,8 @@ pub struct Node {
     pub replaced: bool,
     /// The run wrote to it or, for a folder, in it.
     pub written: bool,
+    /// A program that goes by times looked at this folder.
+    pub dated: bool,
     /// The run locked it; true if exclusively.
     pub lock: Option<bool>,
 }
@@ -48,7 +50,7 @@ impl Node {
 
     pub fn live(&self) -> Option<&Stamp> {
         match &self.input.seen {
-            Seen::Present { stamp, .. } => Some(stamp),
+            Seen::Present { stamp, .. } | Seen::Dated(stamp) => Some(stamp),
             Seen::Absent | Seen::Unreachable => None,
         }
     }
@@ -137,6 +139,7 @@ impl Tree {
             touched: false,
             replaced: false,
             written: false,
+            dated: false,
             lock: None,
         };
         if !implied && let Err(cause) = look_at(&mut node) {
@@ -167,6 +170,14 @@ impl Tree {
         self.ids().filter(|id| self.is_input(*id)).map(|id| &self[id].input)
     }
 
+    /// Further inputs: the folders whose mtimes count. One that was listed counts by its entries,
+    /// or each edit by rename in it would void the run.
+    pub fn dated_folders(&self) -> impl Iterator<Item = Input> {
+        self.nodes.iter().filter(|node| node.dated && !node.is_opened()).filter_map(|node| {
+            Some(Input { path: node.path().to_owned(), seen: Seen::Dated(*node.live()?) })
+        })
+    }
+
     /// Looks at a live path again when the run does, since it may change and change back.
     pub fn look_again(&self, id: NodeId) -> Option<Miss> {
         let node = &self[id];
@@ -186,7 +197,7 @@ impl Tree {
         let Node { input: Input { path, seen }, class, .. } = &mut self[id];
         let Seen::Present { stamp, opened: opened @ false, content, .. } = seen else { return };
         if stamp.kind != FileKind::File
-            || matches!(class, Class::Volatile | Class::ContentAddressed)
+            || matches!(class, Class::Volatile | Class::ContentAddressed | Class::Secret)
         {
             return;
         }

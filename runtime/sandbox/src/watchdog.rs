@@ -108,7 +108,7 @@ impl Watchdog<'_> {
                 }
             }
             Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
-            Ok(Order::Sweep) => {}
+            Ok(Order::Applying(_)) => {}
             Err(_) => self.findings.cancel(),
         }
     }

@@ -34,6 +34,10 @@ pub fn snapshot_hash(inputs: &[Input]) -> Digest {
         match seen {
             Seen::Absent => hasher.update(b"\0a"),
             Seen::Unreachable => hasher.update(b"\0u"),
+            Seen::Dated(stamp) => {
+                hasher.update(b"\0t");
+                hasher.update(stamp.mtime.0.to_le_bytes());
+            }
             Seen::Present { stamp, listing, .. } => {
                 hasher.update([0, stamp.kind as u8]);
                 hasher.update(stamp.mode.to_le_bytes());

@@ -106,6 +106,13 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
     let Seen::Present { stamp, opened, content, listing } = seen else {
         return match observe(path).map_err(failed)? {
             now if now == *seen => Ok(()),
+            Seen::Present { stamp: now, .. } if let Seen::Dated(then) = seen => {
+                match then.mtime == now.mtime {
+                    true => Ok(()),
+                    false => Err(changed("has another mtime")),
+                }
+            }
+            Seen::Absent if matches!(seen, Seen::Dated(_)) => Err(changed("was removed")),
             Seen::Present { .. } => Err(changed("was created")),
             _ => Err(changed("is under a folder whose rights changed")),
         };

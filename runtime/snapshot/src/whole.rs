@@ -98,3 +98,7 @@ impl StatCache {
         Ok((digest, doubtful))
     }
 }
+
+#[cfg(test)]
+#[path = "whole_tests.rs"]
+mod tests;

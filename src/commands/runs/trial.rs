@@ -148,7 +148,7 @@ fn use_of(input: &Input) -> &'static str {
         Seen::Absent | Seen::Unreachable => "absent",
         Seen::Present { listing: Some(_), .. } => "listed",
         Seen::Present { opened: true, .. } => "read",
-        Seen::Present { .. } => "stat",
+        Seen::Present { .. } | Seen::Dated(_) => "stat",
     }
 }
 

@@ -178,6 +178,7 @@ impl Engine {
         let Stage::Offered { run: found, waited } = claim.stage else { return };
         let Some(run) = self.runs.get_mut(&found) else { return };
         run.holder = None;
+        run.control.answered();
         self.generations.effects_applied();
         if let Verdict::Rejected(miss) = verdict {
             self.metrics.count(Counter::OfferRejected);

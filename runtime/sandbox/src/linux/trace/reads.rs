@@ -20,9 +20,27 @@ const MOST_INTERPRETERS: usize = 6;
 /// The programs that read `.npmrc` for its settings. Any other would show that lines are missing.
 const PACKAGE_MANAGERS: [&str; 6] = ["node", "nodejs", "bun", "deno", "pnpm", "yarn"];
 
+/// The programs whose result depends on the mtime of a folder that they stat.
+const GO_BY_TIMES: [&str; 5] = ["make", "gmake", "ninja", "stat", "ls"];
+
 impl Stop<'_> {
     pub(super) fn look(&mut self, place: Place) -> nix::Result<Decision> {
-        Ok(self.resolve(place)?.map_or(Decision::Allow, |target| self.reading(target)))
+        let Some(target) = self.resolve(place)? else { return Ok(Decision::Allow) };
+        let node = &self.tree[target.id];
+        let workspace = &self.tree.profile.places.workspace;
+        if target.found() == Some(FileKind::Directory)
+            && !node.dated
+            && self.name.contains("stat")
+            && node.path().parent().is_some_and(|parent| parent.starts_with(workspace))
+        {
+            self.tree[target.id].dated = self.is_one_of(&GO_BY_TIMES);
+        }
+        Ok(self.reading(target))
+    }
+
+    fn is_one_of(&self, programs: &[&str]) -> bool {
+        let program = self.view.behind(self.tracee, "exe").ok().flatten().unwrap_or_default();
+        programs.iter().any(|name| program.file_stem().is_some_and(|stem| stem == *name))
     }
 
     pub(super) fn access(&mut self, place: Place, mode: i32) -> nix::Result<Decision> {
@@ -74,14 +92,9 @@ impl Stop<'_> {
         let node = &self.tree[target.id];
         if node.class == Class::Redacted
             && self.view.mounts.redacted.iter().any(|(path, _)| path == node.path())
+            && !self.is_one_of(&PACKAGE_MANAGERS)
         {
-            let program = self.view.behind(self.tracee, "exe").ok().flatten().unwrap_or_default();
-            if !PACKAGE_MANAGERS
-                .iter()
-                .any(|name| program.file_stem().is_some_and(|stem| stem == *name))
-            {
-                self.findings.taint(Taint::ReadSecret(node.path().display().to_string()));
-            }
+            self.findings.taint(Taint::ReadSecret(node.path().display().to_string()));
         }
     }
 
