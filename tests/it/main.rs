@@ -18,5 +18,6 @@ mod mcp;
 #[cfg(target_os = "linux")]
 mod property;
 mod rules;
+mod services;
 #[cfg(target_os = "linux")]
 mod toolchains;

@@ -1,6 +1,7 @@
 //! The MCP server and the demo.
 
 mod client;
+mod policy;
 mod protocol;
 mod replay;
 mod run;
