@@ -7,11 +7,11 @@
 mod effects;
 mod findings;
 #[cfg(target_os = "linux")]
-pub mod fuse;
+mod fuse;
 mod job;
 mod launcher;
 #[cfg(target_os = "linux")]
-pub mod layer;
+mod layer;
 #[cfg(target_os = "linux")]
 mod linux;
 mod places;

@@ -26,6 +26,12 @@ pub struct Guarantee {
 const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled and unprivileged user namespaces allowed, \
                       or pass --isolation off";
 
+/// From the best to the last resort.
+#[cfg(target_os = "linux")]
+const VIEWS: &[ViewKind] = &[ViewKind::Overlay, ViewKind::Fuse, ViewKind::Shadow];
+#[cfg(not(target_os = "linux"))]
+const VIEWS: &[ViewKind] = &[ViewKind::Shadow];
+
 /// The strongest host that gives `isolation`. `job` makes the job that a call would get there.
 pub fn probe(
     isolation: Isolation,
@@ -48,7 +54,7 @@ pub fn probe(
     }
     let mut causes = Vec::new();
     for evidence in [Evidence::Traced, Evidence::WholeWorkspace] {
-        for view in view.map_or(vec![ViewKind::Overlay], |forced| vec![forced]) {
+        for view in view.map_or(VIEWS.to_vec(), |forced| vec![forced]) {
             let host = Host { isolation, view, evidence, landlock_abi };
             match attempt(&mut job(host.clone(), trial_call())) {
                 Ok(()) => return Ok(host),

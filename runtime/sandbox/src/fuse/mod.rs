@@ -24,8 +24,8 @@ use tree::Tree;
 /// Mounts an overlay at `target`. Any use of it waits until the returned device is served.
 ///
 /// The kernel accepts only a device that was opened in the user namespace of the mount.
-pub fn mount(target: &Path) -> io::Result<OwnedFd> {
-    let device = File::options().read(true).write(true).open("/dev/fuse")?;
+pub fn mount(device: &Path, target: &Path) -> io::Result<OwnedFd> {
+    let device = File::options().read(true).write(true).open(device)?;
     let options = format!(
         "fd={},rootmode=40000,user_id={},group_id={},default_permissions",
         device.as_raw_fd(),

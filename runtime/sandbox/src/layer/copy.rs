@@ -9,6 +9,7 @@ use std::path::Path;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, mknod, utimensat};
 use nix::sys::time::TimeSpec;
+use nix::unistd::geteuid;
 
 use super::{Folder, Layer, Pinned, Place, Slot, read_folder, split};
 
@@ -53,6 +54,11 @@ impl Layer {
         let metadata = fs::symlink_metadata(path)?;
         if self.secrets.iter().any(|secret| path.starts_with(secret)) {
             return Err(self.fail(path, nix::Error::EACCES.into()));
+        }
+        if !metadata.is_dir() && !geteuid().is_root() && metadata.uid() != geteuid().as_raw() {
+            // The copy would be the user's, and so would the file that a replay puts in its place.
+            self.fail(path, io::Error::other("it belongs to another user"));
+            return Err(nix::Error::EACCES.into());
         }
         self.add_quietly(path, |target| copy_content(path, &metadata, target))?;
         self.pin(path)
@@ -113,7 +119,8 @@ fn copy_content(live: &Path, metadata: &Metadata, target: &Path) -> io::Result<(
 
 pub(super) fn copy_metadata(live: &Path, metadata: &Metadata, copy: &Pinned) -> io::Result<()> {
     // Only root can give a file away. Others keep the copy, and the live file decides their rights.
-    let _ = chown(copy.path(), Some(metadata.uid()), Some(metadata.gid()));
+    let _ = chown(copy.path(), Some(metadata.uid()), Some(metadata.gid()))
+        .or_else(|_| chown(copy.path(), None, Some(metadata.gid())));
     if !metadata.is_symlink() {
         for name in xattr::list(live).into_iter().flatten() {
             if let Ok(Some(value)) = xattr::get(live, &name) {

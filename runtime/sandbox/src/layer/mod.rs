@@ -16,11 +16,11 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 
 pub use copy::set_attribute;
-pub use names::{Removal, Renaming};
+pub use names::{Removal, Renaming, link_pinned};
 
 /// Where the file at a path is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,16 @@ struct Folder {
 pub struct Pinned(OwnedFd);
 
 impl Pinned {
+    /// The file at `path` itself.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        Ok(Self(open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())?))
+    }
+
+    /// The file that one of /proc's links leads to.
+    pub fn behind(link: &Path) -> io::Result<Self> {
+        Ok(Self(open(link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?))
+    }
+
     /// A path for calls that follow links. It leads to the file itself, even if that is a link.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()

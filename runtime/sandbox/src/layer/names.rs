@@ -134,7 +134,7 @@ impl Layer {
     }
 }
 
-pub(super) fn link_pinned(file: &Pinned, target: &Path) -> io::Result<()> {
+pub fn link_pinned(file: &Pinned, target: &Path) -> io::Result<()> {
     Ok(linkat(AT_FDCWD, &file.path(), AT_FDCWD, target, AtFlags::AT_SYMLINK_FOLLOW)?)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use caps::CapSet;
+use caps::{CapSet, Capability};
 use landlock::{
     ABI, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError,
@@ -13,7 +13,10 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::stat::{Mode, umask};
 
 use super::filter;
+use super::shadow::Shadow;
 use super::trace::Table;
+use toolahead_model::ViewKind;
+
 use crate::job::{Failure, Job, Step};
 
 /// The newest Landlock ABI that the kernel offers; 0 if none.
@@ -27,15 +30,25 @@ pub fn landlock_abi() -> i32 {
 }
 
 /// Confines this process, which has one thread, and all that it starts.
-pub fn confine(job: &Job, writable: &[&Path], table: &Table) -> Result<(), Failure> {
+pub fn confine(
+    job: &Job,
+    writable: &[&Path],
+    shadow: Option<&Shadow>,
+    table: &Table,
+) -> Result<(), Failure> {
     let filter = filter::compile(table, &job.host)?;
     prctl::set_no_new_privs().step("give up new privileges")?;
-    // ABI 1 refuses every rename between folders, which rustc needs.
-    if job.host.landlock_abi >= 2 {
+    if let Some(shadow) = shadow {
+        shadow
+            .grants
+            .restrict(ABI::from(job.host.landlock_abi))
+            .step("apply the Landlock rules")?;
+    } else if job.host.landlock_abi >= 2 {
+        // ABI 1 refuses every rename between folders, which rustc needs.
         restrict_writes(ABI::from(job.host.landlock_abi), writable)
             .step("apply the Landlock rules")?;
     }
-    drop_capabilities()?;
+    drop_capabilities(job)?;
     take_on_call(job)?;
     seccompiler::apply_filter(&filter).step("apply the seccomp filter")
 }
@@ -60,13 +73,20 @@ fn take_on_call(job: &Job) -> Result<(), Failure> {
 }
 
 /// With `no_new_privs`, root does not get them back by executing a program.
-pub fn drop_capabilities() -> Result<(), Failure> {
+///
+/// In a shadow root goes on ignoring modes, as a container's checkout often has another owner.
+/// Landlock is not a mode, and holds all the same.
+pub fn drop_capabilities(job: &Job) -> Result<(), Failure> {
+    let mut kept = caps::read(None, CapSet::Effective).step("read the capabilities")?;
+    kept.retain(|it| *it == Capability::CAP_DAC_OVERRIDE && job.host.view == ViewKind::Shadow);
     // SAFETY: the call takes no pointer. It fails past the last capability, or without the right.
     let drop_bound = |number: &libc::c_ulong| unsafe { libc::prctl(libc::PR_CAPBSET_DROP, *number, 0, 0, 0) } == 0;
-    (0..64).take_while(drop_bound).for_each(drop);
-    [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted]
-        .into_iter()
-        .try_for_each(|set| caps::clear(None, set))
+    let is_dropped =
+        |number: &libc::c_ulong| kept.iter().all(|it| u64::from(it.index()) != *number);
+    (0..64).filter(is_dropped).take_while(drop_bound).for_each(drop);
+    caps::clear(None, CapSet::Inheritable)
+        .and_then(|()| caps::set(None, CapSet::Effective, &kept))
+        .and_then(|()| caps::set(None, CapSet::Permitted, &kept))
         .step("drop the capabilities")
 }
 

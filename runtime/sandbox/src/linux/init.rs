@@ -3,7 +3,9 @@
 use std::convert::Infallible;
 use std::fs;
 use std::io::{PipeReader, PipeWriter, Read};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
@@ -21,6 +23,7 @@ use toolahead_model::{Evidence, Status, Taint, wire};
 use super::confine;
 use super::mounts::Mounts;
 use super::namespaces::exit_now;
+use super::shadow::Shadow;
 use super::trace::Table;
 use crate::job::{Failure, Job, Step};
 
@@ -36,15 +39,18 @@ pub enum Message {
 pub struct Init<'a> {
     pub job: &'a Job,
     pub mounts: &'a Mounts,
+    pub shadow: Option<&'a Shadow>,
     pub table: &'a Table,
     /// Readable once the supervisor has mapped the user and attached.
     pub go: PipeReader,
     pub tell: PipeWriter,
+    /// Carries the device of each FUSE mount to the supervisor, which serves it.
+    pub devices: UnixStream,
     pub stdout: PipeWriter,
     pub stderr: PipeWriter,
 }
 
-impl Init<'_> {
+impl<'a> Init<'a> {
     pub fn run(mut self) {
         let message = self.start().map_or_else(Message::Failed, |command| self.wait_for(command));
         let _ = wire::send(&mut self.tell, &message);
@@ -56,24 +62,37 @@ impl Init<'_> {
         close_all_but(&[
             self.go.as_raw_fd(),
             self.tell.as_raw_fd(),
+            self.devices.as_raw_fd(),
             self.stdout.as_raw_fd(),
             self.stderr.as_raw_fd(),
         ]);
         self.go.read_exact(&mut [0]).step("wait for the supervisor")?;
         // No terminal, and no process group shared with anything outside.
         setsid().step("start a session")?;
-        let writable = self.mounts.mount()?;
-        raise_loopback().step("bring up the private loopback")?;
-        pass_on_sigterm().step("handle SIGTERM")?;
+        let writable = match self.shadow {
+            Some(_) => {
+                prctl::set_child_subreaper(true).step("adopt the run's orphans")?;
+                Vec::new()
+            }
+            None => self.fill_namespaces()?,
+        };
+        self.devices.shutdown(Shutdown::Write).step("finish the view")?;
         // SAFETY: init has one thread, and the child leaves by `exec` or `_exit`.
         match unsafe { fork() }.step("start the command")? {
-            ForkResult::Parent { child } => confine::drop_capabilities().map(|()| child),
+            ForkResult::Parent { child } => confine::drop_capabilities(self.job).map(|()| child),
             ForkResult::Child => {
                 let Err(failure) = self.execute(&writable);
                 let _ = wire::send(&mut self.tell, &Message::Failed(failure));
                 exit_now()
             }
         }
+    }
+
+    fn fill_namespaces(&self) -> Result<Vec<&'a Path>, Failure> {
+        let writable = self.mounts.mount(&self.devices)?;
+        raise_loopback().step("bring up the private loopback")?;
+        pass_on_sigterm().step("handle SIGTERM")?;
+        Ok(writable)
     }
 
     fn execute(&self, writable: &[&Path]) -> Result<Infallible, Failure> {
@@ -87,7 +106,7 @@ impl Init<'_> {
         command.stdin(Stdio::from(fs::File::open("/dev/null").step("open /dev/null")?));
         command.stdout(self.stdout.try_clone().step("pass on stdout")?);
         command.stderr(self.stderr.try_clone().step("pass on stderr")?);
-        confine::confine(self.job, writable, self.table)?;
+        confine::confine(self.job, writable, self.shadow, self.table)?;
         Err(command.exec()).step(format_args!("execute {program}"))
     }
 
@@ -105,6 +124,9 @@ impl Init<'_> {
             }
         };
         let mut taints = Vec::from_iter(survivor().map(Taint::Survivor));
+        if self.shadow.is_some() {
+            return Message::Ended { status, taints };
+        }
         if let Some(Ok(left)) = fs::read_dir("/dev/shm").into_iter().flatten().find(|entry| {
             entry.as_ref().is_ok_and(|entry| !self.mounts.leads_to_root(&entry.path()))
         }) {
@@ -135,14 +157,9 @@ fn survivor() -> Option<String> {
             _ => {}
         }
     }
-    let others = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| {
-        entry
-            .file_name()
-            .to_str()
-            .and_then(|name| name.parse::<u32>().ok())
-            .is_some_and(|pid| pid > 1)
-    });
-    let mut names = others.filter_map(|entry| fs::read_to_string(entry.path().join("comm")).ok());
+    let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    let mut names =
+        children.split(' ').flat_map(|pid| fs::read_to_string(format!("/proc/{pid}/comm")));
     Some(names.next().unwrap_or_default().trim_end().to_owned())
 }
 
@@ -190,8 +207,12 @@ fn raise_loopback() -> nix::Result<()> {
 
 fn pass_on_sigterm() -> nix::Result<()> {
     extern "C" fn handler(signal: libc::c_int) {
-        // SAFETY: `kill` is safe in a handler, and from init it reaches this namespace alone.
-        unsafe { libc::kill(-1, signal) };
+        // SAFETY: both calls are safe in a handler, and from process 1 `kill` reaches this namespace alone.
+        unsafe {
+            if libc::getpid() == 1 {
+                libc::kill(-1, signal);
+            }
+        }
     }
     let action = SigAction::new(SigHandler::Handler(handler), SaFlags::SA_RESTART, SigSet::empty());
     // SAFETY: the handler calls only `kill`.

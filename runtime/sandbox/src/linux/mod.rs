@@ -1,4 +1,4 @@
-//! A run on Linux with user namespaces.
+//! A run on Linux.
 
 mod confine;
 mod filter;
@@ -6,10 +6,13 @@ mod init;
 mod mounts;
 mod namespaces;
 mod roots;
+mod served;
+mod shadow;
 mod trace;
 mod upper;
 
 use std::io::{self, PipeReader, Write};
+use std::os::unix::net::UnixStream;
 use std::thread;
 
 use toolahead_model::{Evidence, Sockets, Stream, Streams, Taint, ViewKind, wire};
@@ -19,6 +22,7 @@ pub use self::confine::landlock_abi;
 use self::init::{Init, Message};
 use self::mounts::Mounts;
 use self::namespaces::Cell;
+use self::shadow::Shadow;
 use self::trace::{Table, Tracer};
 use crate::findings::Family;
 use crate::job::{Failure, Step};
@@ -27,10 +31,13 @@ use crate::watchdog::Watchdog;
 
 pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
     let Stage { job, folder, findings, orders } = *stage;
-    if job.host.view != ViewKind::Overlay {
-        return Err("it is not built yet").step(format_args!("use the {} view", job.host.view));
-    }
+
     let mounts = Mounts::plan(job, folder, &mut findings.tree())?;
+    let shadow = match job.host.view {
+        ViewKind::Overlay | ViewKind::Fuse => None,
+        ViewKind::Shadow => Some(Shadow::create(stage, &mounts)?),
+    };
+    let shadow = shadow.as_ref();
     let table = Table::new(&job.host);
     let pipe = || io::pipe().step("make a pipe");
     let ((go, mut start), (mut messages, tell), (out, stdout)) = (pipe()?, pipe()?, pipe()?);
@@ -42,13 +49,16 @@ pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
             stderr
         })?,
     };
-    let init = Init { job, mounts: &mounts, table: &table, go, tell, stdout, stderr };
-    let cell = Cell::create(|| init.run())?;
+    let (devices, from_init) = UnixStream::pair().step("make a socket pair")?;
+    let init =
+        Init { job, mounts: &mounts, shadow, devices, table: &table, go, tell, stdout, stderr };
+    let cell = Cell::create(job.host.view, || init.run())?;
     let mut tracer = match job.host.evidence {
-        Evidence::Traced => Some(Tracer::attach(stage, &cell, &table, &mounts)?),
+        Evidence::Traced => Some(Tracer::attach(stage, &cell, &table, &mounts, shadow)?),
         Evidence::WholeWorkspace => None,
     };
     start.write_all(&[0]).step("start the run")?;
+    let served = served::serve(&mounts, &from_init).step("serve the FUSE overlay")?;
 
     let (alive, living) = pipe()?;
     let watchdog =
@@ -81,7 +91,14 @@ pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
             "it shows the owner of a file that is not the user's".to_owned(),
         ));
     }
-    let changes = upper::changes(&mounts.roots).step("read what the run changed")?;
+    let mut changes = vec![upper::changes(&mounts.roots)];
+    changes.extend(
+        served.iter().map(|it| it.with_layer(|layer| upper::layer_changes(layer, findings))),
+    );
+    changes.extend(shadow.map(|shadow| shadow.changes(stage, &watched.output.file)));
+    let changes: Vec<_> =
+        changes.into_iter().collect::<io::Result<_>>().step("read what the run changed")?;
+    let changes = changes.into_iter().flatten().collect();
     Ok(Some(Executed { status, watched, changes, sockets }))
 }
 

@@ -1,8 +1,10 @@
 //! The file system that a run sees: overlays where it may write, and the rest read-only.
 
+use std::cell::OnceCell;
 use std::fs::{self, File, FileTimes, Permissions};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, symlink};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::NixPath;
@@ -10,14 +12,16 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
+use toolahead_model::ViewKind;
 use toolahead_profiles::{Class, redact};
 
 use super::roots::{self, Root};
+use super::served;
 use crate::job::{Failure, Job, Step};
 use crate::places::existing_secrets;
 use crate::tree::Tree;
 
-const DEVICES: [&str; 6] =
+pub const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -35,6 +39,9 @@ pub struct Mounts {
     pub secrets: Vec<PathBuf>,
     /// Files and what is served in their place.
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    view: ViewKind,
+    /// The roots that got our overlay rather than the kernel's; known once init has mounted them.
+    pub on_fuse: OnceCell<Vec<PathBuf>>,
     workspace: PathBuf,
     /// Where process numbers start, so that `$$` makes names that differ between runs.
     first_pid: u32,
@@ -42,7 +49,14 @@ pub struct Mounts {
 
 impl Mounts {
     pub fn plan(job: &Job, folder: &Path, tree: &mut Tree) -> Result<Self, Failure> {
-        let roots = roots::plan(&tree.profile, folder);
+        let view = job.host.view;
+        let mut roots = match view {
+            ViewKind::Overlay | ViewKind::Fuse => roots::plan(&tree.profile, folder),
+            ViewKind::Shadow => Vec::new(),
+        };
+        for root in roots.iter_mut().filter(|root| root.lower == job.workspace) {
+            root.cover.take_if(|_| view == ViewKind::Fuse);
+        }
         // Recorded before they are mounted, so that the run cannot see an older folder than we do.
         for root in roots.iter().filter(|root| root.cover.is_none()) {
             tree.at(&root.lower);
@@ -55,13 +69,26 @@ impl Mounts {
             roots,
             secrets: existing_secrets(&tree.profile, &tree.classes),
             redacted: tree.profile.paths(Class::Redacted).filter_map(served).collect(),
+            view,
+            on_fuse: OnceCell::new(),
             workspace: job.workspace.clone(),
             first_pid: (std::process::id() + pid_max / 2) % pid_max,
         })
     }
 
+    /// The files that a run may not read as they are.
+    pub fn unreadable(&self) -> Vec<PathBuf> {
+        self.secrets.iter().chain(self.redacted.iter().map(|(path, _)| path)).cloned().collect()
+    }
+
+    /// Whether our own [`Layer`](crate::layer::Layer) serves `path`.
+    pub fn is_layered(&self, path: &Path) -> bool {
+        let mut on_fuse = self.on_fuse.get().into_iter().flatten();
+        self.view == ViewKind::Shadow || on_fuse.any(|root| path.starts_with(root))
+    }
+
     pub fn is_below_root(&self, path: &Path) -> bool {
-        self.roots.iter().any(|root| path.starts_with(&root.lower))
+        self.view == ViewKind::Shadow || self.roots.iter().any(|root| path.starts_with(&root.lower))
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
@@ -74,7 +101,7 @@ impl Mounts {
 
     /// Builds the view, and returns the folders in which the run may write. Only for init, in its
     /// own mount namespace.
-    pub fn mount(&self) -> Result<Vec<&Path>, Failure> {
+    pub fn mount(&self, supervisor: &UnixStream) -> Result<Vec<&Path>, Failure> {
         mount_on("/", None, None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
             .step("make the mounts private")?;
         // Opened first: each mount may cover what a later one needs.
@@ -85,15 +112,27 @@ impl Mounts {
             self.roots.first().and_then(|root| root.upper.parent()).unwrap_or(Path::new("/"));
         let folder = handle(folder).step("open the run's folder")?;
 
+        let fuse = handle("/dev/fuse");
+
         let mut writable: Vec<&Path> = mount_dev(&devices)?;
         let mut covered = Vec::new();
-        for (root, lower) in self.roots.iter().zip(&lowers) {
+        for (index, (root, lower)) in self.roots.iter().zip(&lowers).enumerate() {
             let mut is_covered = root.cover.is_some_and(|cover| covered[cover]);
             if !is_covered {
-                let mounted = lower
-                    .as_ref()
-                    .ok_or(Errno::ENOENT.into())
-                    .and_then(|lower| mount_overlay(root, lower, &folder));
+                let mounted = lower.as_ref().ok_or(Errno::ENOENT.into()).and_then(|lower| {
+                    let on_fuse = || {
+                        let device = by_number(fuse.as_ref().map_err(|errno| *errno)?);
+                        served::mount(index, device.as_ref(), &root.lower, supervisor)
+                    };
+                    match self.view {
+                        ViewKind::Fuse if root.lower == self.workspace => on_fuse(),
+                        // The kernel's is quicker, and home holds whole toolchains.
+                        ViewKind::Fuse => {
+                            mount_overlay(root, lower, &folder).or_else(|_| on_fuse())
+                        }
+                        _ => mount_overlay(root, lower, &folder),
+                    }
+                });
                 is_covered = mounted.is_ok();
                 writable.extend(is_covered.then_some(root.lower.as_path()));
                 // Any other root stays read-only, where a write is taint.

@@ -1,13 +1,17 @@
 //! The namespaces of a run, and the only place where the supervisor is cloned.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
+use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getegid, geteuid};
+
+use toolahead_model::ViewKind;
 
 use crate::findings::Family;
 use crate::job::{Failure, Step};
@@ -19,17 +23,26 @@ const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC;
 
 /// New user, mount, pid, net and ipc namespaces. When their first process dies, all others do.
+///
+/// Where the host allows none, the tracer reports each process instead, and they are ended one by one.
 pub struct Cell {
     pub init: Pid,
     /// Cleared when init is reaped, since its number may then go to a stranger.
     living: Mutex<bool>,
     maps_everyone: bool,
+    /// Without namespaces, the processes below init. None has been reaped, so no number is a stranger's.
+    processes: Option<Mutex<HashSet<Pid>>>,
 }
 
 impl Cell {
     /// Runs `init` as the first process of the namespaces. This process must have no other thread.
-    pub fn create(init: impl FnOnce()) -> Result<Self, Failure> {
-        let flags = libc::c_long::from(NAMESPACES | libc::SIGCHLD);
+    pub fn create(view: ViewKind, init: impl FnOnce()) -> Result<Self, Failure> {
+        let shared = view == ViewKind::Shadow;
+        if shared {
+            // The first process of a container may never reap what init leaves behind.
+            prctl::set_child_subreaper(true).step("adopt the run's orphans")?;
+        }
+        let flags = libc::c_long::from(if shared { 0 } else { NAMESPACES } | libc::SIGCHLD);
         // SAFETY: with no new stack this is a fork. There is one thread, so no lock is held in the
         // child, and the child leaves by `_exit` without ever returning into the parent's frames.
         let cloned = unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) };
@@ -41,8 +54,9 @@ impl Cell {
             init: Pid::from_raw(cloned as i32),
             living: Mutex::new(true),
             maps_everyone: false,
+            processes: shared.then(Mutex::default),
         };
-        cell.maps_everyone = geteuid().is_root() && cell.map_everyone().is_ok();
+        cell.maps_everyone = shared || (geteuid().is_root() && cell.map_everyone().is_ok());
         if !cell.maps_everyone {
             cell.map_user().step("map the user into the namespace")?;
         }
@@ -89,9 +103,44 @@ impl Cell {
         if let Ok(mut living) = self.living.lock() {
             *living = false;
         }
+        self.signal(Signal::SIGKILL);
+    }
+
+    /// A new thread or process has stopped for the tracer.
+    pub fn join(&self, thread: Pid) {
+        let Some(mut processes) = self.listed() else { return };
+        // SAFETY: the call takes no pointer, and signal 0 only asks whether the thread leads a process.
+        if unsafe { libc::syscall(libc::SYS_tgkill, thread.as_raw(), thread.as_raw(), 0) } == 0 {
+            processes.insert(thread);
+        }
+        drop(processes);
+        if !self.living.lock().is_ok_and(|living| *living) {
+            let _ = kill(thread, Signal::SIGKILL);
+        }
+    }
+
+    pub fn leave(&self, thread: Pid) {
+        self.listed().map(|mut processes| processes.remove(&thread));
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
+        self.listed().map_or(Vec::new(), |processes| processes.iter().copied().collect())
+    }
+
+    fn listed(&self) -> Option<MutexGuard<'_, HashSet<Pid>>> {
+        self.processes.as_ref()?.lock().ok()
     }
 
     fn signal(&self, signal: Signal) {
+        if let Some(processes) = self.listed() {
+            for process in processes.iter() {
+                let _ = kill(*process, signal);
+            }
+            // Init stays to say how the command ended.
+            if signal != Signal::SIGKILL {
+                return;
+            }
+        }
         if let Ok(living) = self.living.lock()
             && *living
         {
@@ -111,6 +160,9 @@ impl Family for Cell {
     }
 
     fn members(&self) -> Vec<PathBuf> {
+        if self.processes.is_some() {
+            return self.processes().iter().map(|pid| format!("/proc/{pid}").into()).collect();
+        }
         let proc = self.file("root/proc");
         // Until init has mounted its own, this is the host's, in which we can see ourselves.
         if fs::read_link(proc.join("self")).is_ok() {

@@ -5,8 +5,12 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use toolahead_model::Taint;
+
 use super::roots::Root;
 use crate::effects::{Changed, Found};
+use crate::findings::Findings;
+use crate::layer::{Layer, Place};
 
 const OWN_ATTRIBUTES: &[u8] = b"user.overlay.";
 
@@ -42,6 +46,38 @@ pub fn changes(roots: &[Root]) -> io::Result<Vec<Changed>> {
         if let Found::Entry { staged, metadata } = &change.found {
             remove_own_attributes(staged, metadata)?;
         }
+    }
+    Ok(changes)
+}
+
+/// The same for a layer of our own, which knows where to look.
+pub fn layer_changes(layer: &Layer, findings: &Findings) -> io::Result<Vec<Changed>> {
+    if let Some(fault) = layer.fault() {
+        findings.taint(Taint::Differs(fault.to_owned()));
+    }
+    let mut changes = Vec::new();
+    let mut pending = layer.touched();
+    pending.reverse();
+    while let Some((path, place)) = pending.pop() {
+        let staged = layer.in_upper(&path);
+        let found = match fs::symlink_metadata(&staged) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Found::Nothing,
+            Err(cause) => return Err(cause),
+            Ok(metadata) if metadata.is_dir() => {
+                // The files will be moved out of it.
+                if metadata.mode() & 0o700 != 0o700 {
+                    fs::set_permissions(layer.pin(&path)?.path(), Permissions::from_mode(0o700))?;
+                }
+                let opaque = place == Place::Upper;
+                if opaque {
+                    let entries = layer.list(&path)?.into_iter();
+                    pending.extend(entries.map(|entry| (path.join(entry.name), place)));
+                }
+                Found::Folder { mode: metadata.mode() & 0o7777, opaque }
+            }
+            Ok(metadata) => Found::Entry { staged, metadata },
+        };
+        changes.push(Changed { path, found });
     }
     Ok(changes)
 }

@@ -8,6 +8,7 @@
 mod interpreter;
 mod network;
 mod reads;
+mod redirect;
 mod rename;
 mod resolve;
 mod table;
@@ -24,12 +25,14 @@ use nix::unistd::{Pid, geteuid};
 use toolahead_model::{Sockets, Taint};
 
 use self::network::Network;
+use self::redirect::{Redirects, Walk};
 pub use self::table::{Operation, Table, When};
 use self::tracee::Tracee;
 use self::view::View;
 use self::writes::Write;
 use super::mounts::Mounts;
 use super::namespaces::Cell;
+use super::shadow::Shadow;
 use crate::findings::Findings;
 use crate::job::{Failure, Step};
 use crate::supervisor::Stage;
@@ -65,6 +68,10 @@ struct Stop<'a> {
     is_root: bool,
     /// The command itself has ended.
     is_late: bool,
+    /// The call's paths, kept for a shadow to map.
+    walks: Vec<Walk>,
+    /// The path being resolved has gone through the shadow.
+    crossed: bool,
 }
 
 pub struct Tracer<'a> {
@@ -73,6 +80,7 @@ pub struct Tracer<'a> {
     table: &'a Table,
     view: View<'a>,
     network: Network,
+    redirects: Option<Redirects<'a>>,
     threads: HashSet<Tracee>,
     pending: HashMap<Tracee, (&'static str, Pending)>,
     command: Option<Tracee>,
@@ -86,6 +94,7 @@ impl<'a> Tracer<'a> {
         cell: &'a Cell,
         table: &'a Table,
         mounts: &'a Mounts,
+        shadow: Option<&'a Shadow>,
     ) -> Result<Self, Failure> {
         let options = Options::PTRACE_O_EXITKILL
             | Options::PTRACE_O_TRACESECCOMP
@@ -96,8 +105,9 @@ impl<'a> Tracer<'a> {
             | Options::PTRACE_O_TRACEEXEC;
         ptrace::seize(cell.init, options).step("trace the run")?;
         Ok(Self {
-            view: View::open(cell, mounts, stage.folder, &mut stage.findings.tree())?,
+            view: View::open(cell, mounts, shadow, stage.folder, &mut stage.findings.tree())?,
             network: Network::new(&stage.job.host),
+            redirects: shadow.map(|shadow| Redirects::new(shadow, cell, &stage.job.host)),
             stage,
             cell,
             table,
@@ -125,12 +135,16 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn finish(self) -> Sockets {
-        self.network.finish(self.stage.findings)
+        let mut sockets = self.network.finish(self.stage.findings);
+        self.redirects.iter().for_each(|redirects| redirects.add_sockets(&mut sockets));
+        sockets
     }
 
     fn ended(&mut self, tracee: Tracee, status: libc::c_int) {
         self.threads.remove(&tracee);
         self.pending.remove(&tracee);
+        self.redirects.iter_mut().for_each(|redirects| redirects.forget(tracee));
+        self.cell.leave(tracee.0);
         if tracee.0 == self.cell.init {
             self.cell.reaped();
         } else if libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSYS {
@@ -157,6 +171,10 @@ impl<'a> Tracer<'a> {
                 // A thread that executes takes over the number of its process.
                 let former = Tracee(Pid::from_raw(former as i32));
                 self.pending.retain(|thread, _| ![tracee, former].contains(thread));
+                if let Some(redirects) = &mut self.redirects {
+                    redirects.forget(tracee);
+                    redirects.forget(former);
+                }
                 if former != tracee {
                     self.threads.remove(&former);
                 }
@@ -175,13 +193,15 @@ impl<'a> Tracer<'a> {
                 }
             }
         }
-        let awaited = self.pending.contains_key(&tracee);
+        let awaited = self.pending.contains_key(&tracee)
+            || self.redirects.as_ref().is_some_and(|redirects| redirects.awaits(tracee));
         tracee.resume(if awaited { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT }, 0);
     }
 
     fn born(&mut self, tracee: Tracee) {
         self.command.get_or_insert(tracee);
         self.threads.insert(tracee);
+        self.cell.join(tracee.0);
         let limit = self.stage.job.limits.processes;
         if self.threads.len() > limit {
             self.stage.findings.over_limit(format!("processes ({limit})"), self.cell);
@@ -202,8 +222,14 @@ impl<'a> Tracer<'a> {
             view: &self.view,
             is_root: self.is_root,
             is_late: self.is_late(),
+            walks: Vec::new(),
+            crossed: false,
         };
-        let decision = match stop.decide(entry.operation, &mut self.network) {
+        let decided = match &mut self.redirects {
+            Some(redirects) => redirects.decide(&mut stop, entry.operation, &mut self.network),
+            None => stop.decide(entry.operation, &mut self.network),
+        };
+        let decision = match decided {
             // The kernel will say the same.
             Err(errno @ (Errno::EFAULT | Errno::ENAMETOOLONG | Errno::EBADF)) => {
                 Decision::Refuse(errno)
@@ -219,20 +245,25 @@ impl<'a> Tracer<'a> {
     }
 
     fn left(&mut self, tracee: Tracee) -> nix::Result<()> {
-        let Some((name, pending)) = self.pending.remove(&tracee) else { return Ok(()) };
-        let result = tracee.result()?;
+        let (name, pending) = self.pending.remove(&tracee).unzip();
+        let mut result = tracee.result()?;
         let mut tree = self.stage.findings.tree();
         let mut stop = Stop {
             tracee,
-            name,
+            name: name.unwrap_or_default(),
             arguments: [0; 6],
             tree: &mut tree,
             findings: self.stage.findings,
             view: &self.view,
             is_root: self.is_root,
             is_late: self.is_late(),
+            walks: Vec::new(),
+            crossed: false,
         };
-        stop.conclude(pending, result)
+        if let Some(redirects) = &mut self.redirects {
+            result = redirects.returned(&mut stop, result)?;
+        }
+        pending.map_or(Ok(()), |pending| stop.conclude(pending, result))
     }
 
     fn is_late(&self) -> bool {
@@ -272,6 +303,7 @@ impl Stop<'_> {
             }
             Operation::ReachByHeader => network.reach_by_header(self),
             Operation::Signal => Ok(self.signal()),
+            Operation::Unshared => Ok(Decision::Allow),
             Operation::Privileged => Ok(Decision::Await(Pending::Privileged)),
             Operation::Denied => Ok(self.deny(Taint::Denied(self.name.to_owned()), Errno::EPERM)),
             Operation::Absent => Ok(Decision::Refuse(Errno::ENOSYS)),

@@ -12,7 +12,7 @@ use super::{Decision, Pending, Stop};
 use crate::findings::Findings;
 use crate::job::Host;
 
-enum Address {
+pub enum Address {
     Internet(SocketAddr),
     Path(Vec<u8>),
     Abstract(Vec<u8>),
@@ -188,7 +188,7 @@ impl Network {
 
 const DNS: u16 = 53;
 
-fn is_datagram(stop: &Stop) -> bool {
+pub(super) fn is_datagram(stop: &Stop) -> bool {
     let socket = format!("/proc/{}/fd/{}", stop.tracee.0, stop.int(0));
     matches!(xattr::get_deref(socket, "system.sockprotoname"), Ok(Some(name)) if name.starts_with(b"UDP"))
 }
@@ -203,7 +203,7 @@ fn open_ports(stop: &Stop, table: &str) -> Vec<u16> {
     rows.lines().filter_map(port).collect()
 }
 
-fn read_address(stop: &Stop, address: u64, length: i32) -> nix::Result<Address> {
+pub(super) fn read_address(stop: &Stop, address: u64, length: i32) -> nix::Result<Address> {
     let mut bytes = [0; 128];
     let length = (length.max(0) as usize).min(bytes.len());
     stop.tracee.read(address, &mut bytes[..length])?;

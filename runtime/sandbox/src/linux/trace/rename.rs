@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use toolahead_model::{FileKind, Taint};
+use toolahead_model::{FileKind, Seen, Taint};
 use toolahead_profiles::Class;
 
 use super::Stop;
@@ -36,12 +36,38 @@ impl Stop<'_> {
         {
             return;
         }
-        self.view.moved_folders.set(true);
         self.tree[id].touched = true;
-        if let Err(cause) = self.rebuild(id) {
+        let prepared = if self.view.mounts.is_layered(self.tree[id].path()) {
+            self.depend_on_tree(id, &mut { MOST_ENTRIES })
+        } else {
+            self.view.moved_folders.set(true);
+            self.rebuild(id)
+        };
+        if let Err(cause) = prepared {
             let path = self.tree[id].path().display();
             self.findings.taint(Taint::Denied(format!("renaming the folder {path} ({cause})")));
         }
+    }
+
+    /// Our own layer copies the folder when it is renamed, so all that it holds is an input.
+    fn depend_on_tree(&mut self, id: NodeId, budget: &mut usize) -> io::Result<()> {
+        if let Some(why) = self.tree.note_listed(id, || false) {
+            self.findings.void(why);
+        }
+        let Seen::Present { listing: Some(listing), .. } = self.tree[id].input.seen.clone() else {
+            return Ok(());
+        };
+        for (_, name) in toolahead_snapshot::entries(&listing) {
+            *budget =
+                budget.checked_sub(1).ok_or_else(|| io::Error::other("it holds too many files"))?;
+            let child = self.tree.child(id, name);
+            if !self.tree[child].class.is_writable() {
+                return Err(io::Error::other("it holds a protected path"));
+            }
+            self.tree.note_opened(child);
+            self.depend_on_tree(child, budget)?;
+        }
+        Ok(())
     }
 
     fn rebuild(&mut self, id: NodeId) -> io::Result<()> {

@@ -10,6 +10,7 @@ use toolahead_model::{FileKind, Taint};
 use toolahead_profiles::Class;
 use toolahead_snapshot::stamp_of;
 
+use super::redirect::{Owner, Walk, owner_of};
 use super::table::{Follow, Place};
 use super::{Decision, Pending, Stop};
 use crate::tree::{NodeId, ROOT, is_guarded};
@@ -62,6 +63,25 @@ impl Stop<'_> {
     }
 
     pub(super) fn resolve_from(
+        &mut self,
+        descriptor: Option<i32>,
+        written: Vec<u8>,
+        follow: bool,
+    ) -> nix::Result<Option<Target>> {
+        let Some(shadow) = self.view.shadow else {
+            return self.locate(descriptor, written, follow);
+        };
+        // A program that finds itself in /proc/self/maps goes on to open the shadow's path.
+        let unmapped = shadow.unmapped(Path::new(OsStr::from_bytes(&written)));
+        self.crossed = unmapped.is_some();
+        let path =
+            unmapped.map_or_else(|| written.clone(), |path| path.into_os_string().into_vec());
+        let target = self.locate(descriptor, path, follow)?;
+        self.walks.push(Walk { written, target, crossed: self.crossed });
+        Ok(target)
+    }
+
+    fn locate(
         &mut self,
         descriptor: Option<i32>,
         mut path: Vec<u8>,
@@ -129,6 +149,7 @@ impl Stop<'_> {
                 _ => {
                     let id = self.tree.child(here.id, OsStr::from_bytes(name));
                     let (next, link) = self.step_to(id, here);
+                    self.crossed |= next.touched && self.view.is_redirected(self.tree[id].path());
                     match link.filter(|_| follow || !after.is_empty()) {
                         Some(link) => [link.as_os_str().as_bytes(), after].concat(),
                         None => {
@@ -180,6 +201,12 @@ impl Stop<'_> {
             && !self.view.locate(&Path::new("/proc").join(names[0])).exists()
         {
             self.missed_process(pid);
+        }
+        // Without a process namespace the user's other processes show, and nothing validates them.
+        if let Some(pid @ 2..) = number.filter(|_| self.view.shadow.is_some())
+            && owner_of(pid) == Owner::Outside
+        {
+            self.findings.taint(Taint::Differs(format!("process {pid}")));
         }
         let within = if names.get(1) == Some(&"task") { 3 } else { 1 };
         let end = match names.get(within..) {

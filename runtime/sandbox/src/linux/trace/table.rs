@@ -1,7 +1,7 @@
 //! What each system call means to the tracer, and where its arguments are.
 
 use syscalls::Sysno;
-use toolahead_model::Evidence;
+use toolahead_model::{Evidence, ViewKind};
 use toolahead_profiles::SyscallRules;
 
 use crate::job::Host;
@@ -61,6 +61,8 @@ pub enum Operation {
     ReachByHeader,
     /// Names a process in its first argument.
     Signal,
+    /// Harmless within namespaces, and stopped only where there are none.
+    Unshared,
     Privileged,
     Denied,
     Absent,
@@ -103,7 +105,7 @@ const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
-const RECORD_LOCKS: [i32; 6] = [
+pub const RECORD_LOCKS: [i32; 6] = [
     libc::F_GETLK,
     libc::F_SETLK,
     libc::F_SETLKW,
@@ -221,6 +223,11 @@ impl Table {
         ] {
             if operation != Operation::Privileged || nix::unistd::geteuid().is_root() {
                 names.iter().for_each(|name| table.add(name, operation, When::Always));
+            }
+        }
+        if host.view == ViewKind::Shadow {
+            for (names, operation, when) in super::redirect::calls(host) {
+                names.iter().for_each(|name| table.add(name, operation, when));
             }
         }
         table

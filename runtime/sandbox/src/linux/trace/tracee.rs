@@ -1,16 +1,74 @@
 //! One stopped thread: its registers and its memory.
 
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
+use syscalls::Sysno;
 
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tracee(pub Pid);
+
+/// A thread's registers as it entered a call.
+#[derive(Clone, Copy)]
+pub struct Registers(libc::user_regs_struct);
+
+#[cfg(target_arch = "x86_64")]
+impl Registers {
+    fn number(&self) -> u64 {
+        self.0.orig_rax
+    }
+
+    fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
+        let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = &mut self.0;
+        [*rdi, *rsi, *rdx, *r10, *r8, *r9] = arguments;
+        self
+    }
+
+    fn with_result(mut self, value: u64) -> Self {
+        self.0.rax = value;
+        self
+    }
+
+    /// Back before the two bytes of `syscall`.
+    fn rewound(mut self) -> Self {
+        (self.0.rip, self.0.rax) = (self.0.rip - 2, self.0.orig_rax);
+        self
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Registers {
+    fn number(&self) -> u64 {
+        self.0.regs[8]
+    }
+
+    fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
+        self.0.regs[..6].copy_from_slice(&arguments);
+        self
+    }
+
+    fn with_result(mut self, value: u64) -> Self {
+        self.0.regs[0] = value;
+        self
+    }
+
+    /// Back before the four bytes of `svc`.
+    fn rewound(mut self) -> Self {
+        self.0.pc -= 4;
+        self
+    }
+}
+
+impl Registers {
+    pub fn is_call(&self, call: Sysno) -> bool {
+        self.number() == call.id() as u64
+    }
+}
 
 impl Tracee {
     /// The number and arguments of the call that the filter stopped.
@@ -50,22 +108,24 @@ impl Tracee {
 
     /// Makes the stopped call fail without running.
     pub fn refuse(self, errno: Errno) -> nix::Result<()> {
-        self.skip_call()?;
-        self.set_result(Err(errno))
+        self.answer(Err(errno))
+    }
+
+    /// Makes the stopped call return `result` without running.
+    pub fn answer(self, result: Result<i64, Errno>) -> nix::Result<()> {
+        self.set_number(-1)?;
+        self.set_result(result)
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn skip_call(self) -> nix::Result<()> {
-        ptrace::setregs(
-            self.0,
-            libc::user_regs_struct { orig_rax: u64::MAX, ..ptrace::getregs(self.0)? },
-        )
+    fn set_number(self, number: libc::c_int) -> nix::Result<()> {
+        let at = std::mem::offset_of!(libc::user_regs_struct, orig_rax);
+        ptrace::write_user(self.0, at as ptrace::AddressType, number.into())
     }
 
     #[cfg(target_arch = "aarch64")]
-    fn skip_call(self) -> nix::Result<()> {
+    fn set_number(self, mut number: libc::c_int) -> nix::Result<()> {
         const NT_ARM_SYSTEM_CALL: usize = 0x404;
-        let mut number: libc::c_int = -1;
         let vector =
             libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of::<libc::c_int>() };
         // SAFETY: the vector describes `number`, and both outlive the call, which only reads them.
@@ -76,26 +136,49 @@ impl Tracee {
     }
 
     pub fn set_result(self, result: Result<i64, Errno>) -> nix::Result<()> {
-        let value = result.unwrap_or_else(|errno| -(errno as i64)) as u64;
-        let mut registers = ptrace::getregs(self.0)?;
-        #[cfg(target_arch = "x86_64")]
-        let register = &mut registers.rax;
-        #[cfg(target_arch = "aarch64")]
-        let register = &mut registers.regs[0];
-        *register = value;
-        ptrace::setregs(self.0, registers)
+        self.restore(Registers(ptrace::getregs(self.0)?), result)
     }
 
     pub fn set_arguments(self, arguments: [u64; 6]) -> nix::Result<()> {
-        let mut registers = ptrace::getregs(self.0)?;
-        #[cfg(target_arch = "x86_64")]
-        {
-            let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = &mut registers;
-            [*rdi, *rsi, *rdx, *r10, *r8, *r9] = arguments;
+        self.rewrite(None, arguments).map(drop)
+    }
+
+    /// Changes the stopped call. A program counts on its registers being as they were afterwards.
+    pub fn rewrite(self, call: Option<Sysno>, arguments: [u64; 6]) -> nix::Result<Registers> {
+        let saved = Registers(ptrace::getregs(self.0)?);
+        ptrace::setregs(self.0, saved.with_arguments(arguments).0)?;
+        call.map_or(Ok(()), |call| self.set_number(call.id())).map(|()| saved)
+    }
+
+    /// Ends a rewritten call as if the original had returned `result`.
+    pub fn restore(self, saved: Registers, result: Result<i64, Errno>) -> nix::Result<()> {
+        let value = result.unwrap_or_else(|errno| -(errno as i64)) as u64;
+        ptrace::setregs(self.0, saved.with_result(value).0)
+    }
+
+    /// Ends a rewritten call and leaves its result, which may be the kernel's order to restart it.
+    pub fn restore_arguments(self, saved: Registers) -> nix::Result<()> {
+        // SAFETY: at an exit stop the kernel fills in this member, and any bits are valid in it.
+        let value = unsafe { self.info()?.u.exit.sval };
+        ptrace::setregs(self.0, saved.with_result(value as u64).0)
+    }
+
+    /// Ends a rewritten call by making the original once more.
+    pub fn repeat(self, saved: Registers) -> nix::Result<()> {
+        ptrace::setregs(self.0, saved.rewound().0)
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
+        match process_vm_writev(self.0, &[IoSlice::new(bytes)], &[remote])? {
+            count if count == bytes.len() => Ok(()),
+            _ => Err(Errno::EFAULT),
         }
-        #[cfg(target_arch = "aarch64")]
-        registers.regs[..6].copy_from_slice(&arguments);
-        ptrace::setregs(self.0, registers)
+    }
+
+    pub fn read_word(self, address: u64) -> nix::Result<u64> {
+        let mut word = [0; 8];
+        self.read(address, &mut word).map(|()| u64::from_ne_bytes(word))
     }
 
     pub fn read(self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {

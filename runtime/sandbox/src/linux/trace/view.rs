@@ -10,8 +10,10 @@ use nix::unistd::Pid;
 
 use super::tracee::Tracee;
 use crate::job::{Failure, Step};
+use crate::layer::Place;
 use crate::linux::mounts::Mounts;
 use crate::linux::namespaces::Cell;
+use crate::linux::shadow::Shadow;
 use crate::tree::{NodeId, Tree};
 
 pub struct View<'a> {
@@ -20,6 +22,8 @@ pub struct View<'a> {
     /// The run's own folder, whose disk takes its writes.
     pub folder: &'a Path,
     pub init: Pid,
+    /// Where there are no namespaces, what stands in for them.
+    pub shadow: Option<&'a Shadow>,
     pub proc: NodeId,
     pub dev: NodeId,
     /// We rebuilt a folder so that it could be renamed; whoever had it open holds a removed one.
@@ -30,19 +34,32 @@ impl<'a> View<'a> {
     pub fn open(
         cell: &Cell,
         mounts: &'a Mounts,
+        shadow: Option<&'a Shadow>,
         folder: &'a Path,
         tree: &mut Tree,
     ) -> Result<Self, Failure> {
         let root = File::open(cell.file("root")).step("look into the view")?;
         let (proc, dev) = (tree.at(Path::new("/proc")), tree.at(Path::new("/dev")));
         // It is private, so the live one says nothing of it.
-        tree[dev].touched = true;
-        Ok(Self { root, mounts, folder, init: cell.init, proc, dev, moved_folders: false.into() })
+        tree[dev].touched = shadow.is_none();
+        Ok(Self {
+            root,
+            mounts,
+            folder,
+            init: cell.init,
+            shadow,
+            proc,
+            dev,
+            moved_folders: false.into(),
+        })
     }
 
     /// Where we find what the run sees at `path`, which has no links before its last name.
     /// Only for looking: a hostile run could swap a link in on the way.
     pub fn locate(&self, path: &Path) -> PathBuf {
+        if let Some(shadow) = self.shadow {
+            return shadow.layer.borrow().locate(path);
+        }
         let mut located =
             PathBuf::from(format!("/proc/self/fd/{}", self.root.as_raw_fd())).into_os_string();
         located.push(path);
@@ -62,6 +79,15 @@ impl<'a> View<'a> {
     pub fn named_file(&self, target: PathBuf) -> Option<PathBuf> {
         let removed = target.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")
             && self.locate(&target).symlink_metadata().is_err();
-        (target.is_absolute() && !removed).then_some(target)
+        let real = (target.is_absolute() && !removed).then_some(target)?;
+        let Some(shadow) = self.shadow else { return Some(real) };
+        let seen = shadow.seen_as(real);
+        shadow.lost.set(shadow.lost.get() || seen.is_none());
+        seen
+    }
+
+    /// Whether the kernel, left to itself, would find something else at `path` than the run sees.
+    pub fn is_redirected(&self, path: &Path) -> bool {
+        self.shadow.is_some_and(|shadow| shadow.layer.borrow().place(path) == Place::Upper)
     }
 }
