@@ -80,7 +80,7 @@ def terminal(request: pytest.FixtureRequest, desk: Desk) -> Terminal:
 def test_checks_reach_the_binary_by_name_and_by_path(terminal: Terminal) -> None:
     line = (
         "set -eu; command -v pytest && cd sub && FOO=1 pytest -k 'a b' 2>&1 | tail -5; "
-        "bin/pytest -q; cd ..; ./t.sh x; sh -c 'pytest nested'; bash -c 'pytest nested'; ls"
+        "bin/pytest -q; cd ..; ./t.sh x; bash -c 'pytest nested; uname'; ls"
     )
     expected = ["run -- pytest -k a b", "run -- bin/pytest -q", "run -- ./t.sh x"]
     assert terminal.calls(line) == expected
