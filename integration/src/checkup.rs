@@ -130,32 +130,62 @@ fn describe(tools: Tools) -> &'static str {
     }
 }
 
-/// The user's own settings that keep a wired agent from reaching us.
-pub fn obstacles(agent: Agent, site: &Site) -> Option<Finding> {
-    let read = |path: &Path| text::read(path).ok().flatten().map(|t| text::plain(&t));
-    match agent {
-        Agent::Claude => {
-            let user = std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from);
-            let user = user.or_else(|| Some(std::env::home_dir()?.join(".claude")));
-            let by_precedence = [site.path(".claude/settings.local.json"), site.path(agent.hook_file())]
-                .into_iter()
-                .chain(user.map(|folder| folder.join("settings.json")));
-            let setting = |path: PathBuf| {
-                Some((json::read(&read(&path)?).ok()?.get("disableAllHooks")?.as_bool()?, path))
-            };
-            let (disabled, path) = by_precedence.filter_map(setting).next()?;
-            let remedy = format!("remove `disableAllHooks` from {}", path.display());
-            disabled.then(|| Finding::failed(agent.name(), "hooks are turned off", remedy))
+/// What in the user's own settings keeps a wired agent from reaching us.
+pub fn obstacles(agent: Agent, site: &Site) -> Vec<Finding> {
+    let found = match agent {
+        Agent::Claude => [ignored_hook_file(agent, site), disabled_hooks(site)],
+        Agent::Codex => [ignored_hook_file(agent, site), foreign_bash_env(site)],
+        Agent::Gemini | Agent::Antigravity => [None, None],
+    };
+    found.into_iter().flatten().collect()
+}
+
+fn read_plain(path: &Path) -> Option<String> {
+    Some(text::plain(&text::read(path).ok()??))
+}
+
+/// We keep comments and trailing commas, but these agents then drop the whole file without a word.
+fn ignored_hook_file(agent: Agent, site: &Site) -> Option<Finding> {
+    let (name, file) = (agent.name(), agent.hook_file());
+    let saved = text::read(&site.path(file)).ok()??;
+    let (fault, remedy) = match serde_json::from_str::<serde_json::Value>(&text::plain(&saved)) {
+        Err(error) => (
+            format!("line {} is not plain JSON", error.line()),
+            "remove its comments and trailing commas",
+        ),
+        Ok(_) if agent == Agent::Codex && saved.starts_with(text::BOM) => {
+            ("it begins with a byte order mark".to_owned(), "save it as UTF-8 without one")
         }
-        Agent::Codex => codex_config::keeps_shim_out(&read(&site.path(codex_config::FILE))?).then(|| {
-            Finding::failed(
-                agent.name(),
-                format!("{} sets its own BASH_ENV, so no shell command is replayed", codex_config::FILE),
-                "export that BASH_ENV before starting Codex instead, and run `toolahead init` again",
-            )
-        }),
-        Agent::Gemini | Agent::Antigravity => None,
-    }
+        Ok(_) => return None,
+    };
+    Some(Finding::failed(name, format!("{name} ignores {file}, since {fault}"), remedy))
+}
+
+fn disabled_hooks(site: &Site) -> Option<Finding> {
+    let user = std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from);
+    let user = user.or_else(|| Some(std::env::home_dir()?.join(".claude")));
+    let of_project =
+        [".claude/settings.local.json", Agent::Claude.hook_file()].map(|n| site.path(n));
+    let by_precedence = of_project.into_iter().chain(user.map(|user| user.join("settings.json")));
+    let setting = |path: PathBuf| {
+        Some((json::read(&read_plain(&path)?).ok()?.get("disableAllHooks")?.as_bool()?, path))
+    };
+    let (disabled, path) = by_precedence.filter_map(setting).next()?;
+    let remedy = format!("remove `disableAllHooks` from {}", path.display());
+    disabled.then(|| {
+        Finding::failed(Agent::Claude.name(), "Claude Code's hooks are turned off", remedy)
+    })
+}
+
+fn foreign_bash_env(site: &Site) -> Option<Finding> {
+    let file = codex_config::FILE;
+    codex_config::keeps_shim_out(&read_plain(&site.path(file))?).then(|| {
+        Finding::failed(
+            Agent::Codex.name(),
+            format!("{file} sets its own BASH_ENV, so no shell command is replayed"),
+            "export that BASH_ENV before starting Codex instead, and run `toolahead init` again",
+        )
+    })
 }
 
 fn codex_trust(site: &Site) -> Option<Finding> {

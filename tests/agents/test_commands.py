@@ -79,6 +79,15 @@ def test_doctor_is_content_with_one_agent_and_names_each_remedy(desk: Desk) -> N
     )
 
 
+def test_a_file_that_the_agent_drops_silently_is_reported(agent: Agent, desk: Desk) -> None:
+    desk.write({".claude/settings.json": "{\n// ours\n}", ".codex/hooks.json": "\ufeff{}"})
+    cause = "byte order mark" if isinstance(agent, Codex) else "line 2 is not plain JSON"
+    assert cause in desk.toolahead("init", "--agent", agent.name)
+    agent.play([Shell("true")])
+    status, report = doctor(desk)
+    assert status == 1 and cause in report and "not running" in report
+
+
 def test_doctor_knows_whether_codex_will_run_the_hooks(desk: Desk) -> None:
     (desk.bin / "codex").symlink_to(Codex.program())
     assert "silently skips hooks" in desk.toolahead("init-codex")

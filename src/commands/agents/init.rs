@@ -99,7 +99,7 @@ pub fn init(choice: Choice, options: &InitOptions) -> anyhow::Result<()> {
 }
 
 fn next_steps(agents: &[Agent], tools: Tools, site: &Site) -> Vec<String> {
-    let obstacles = agents.iter().filter_map(|agent| checkup::obstacles(*agent, site));
+    let obstacles = agents.iter().flat_map(|agent| checkup::obstacles(*agent, site));
     let as_step = |finding: Finding| Some(format!("{}: {}.", finding.state, finding.remedy?));
     let mut steps: Vec<_> = obstacles.chain([checkup::binary()]).filter_map(as_step).collect();
     for agent in agents {
