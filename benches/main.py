@@ -41,6 +41,7 @@ PARTS = {
     "tracing": Part("traced against bare suites; a short lead", tracing.measure, tracing.prepare),
     "loops": Part("edit-test loops on three open-source projects", loops.measure, loops.prepare),
     "task": Part("a 12-call task through the real Claude Code and Codex", task.measure),
+    "recheck": "the second check of a first session in the real Claude Code and Codex",
     "services": Part("a pre-warmed Next.js page", standalone.dev_server, standalone.next_app),
     "reads": Part("reads ahead, on a slow and a local disk", standalone.reads, standalone.slow_fs),
 }

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use toolahead_integration::{Agent, hook};
 
+use super::isolation::IsolationOptions;
 use init::{Choice, InitOptions, Target};
 
 /// Larger payloads are dropped. The agents cut a tool's output far below this.
@@ -44,6 +45,8 @@ pub enum Command {
         /// The project [default: the one around the current folder]
         #[arg(long, value_name = "DIR")]
         project: Option<PathBuf>,
+        #[command(flatten)]
+        isolation: IsolationOptions,
         /// Accepted for Python ToolAhead's sake; the daemon is found by its project
         #[arg(long, hide = true)]
         url: Option<String>,
@@ -67,7 +70,9 @@ impl Command {
             Self::InitCodex(options) => init::init(Choice::Codex, &options)?,
             Self::InitAntigravity(options) => init::init(Choice::Antigravity, &options)?,
             Self::Uninstall { agent, target } => init::uninstall(agent, &target)?,
-            Self::Doctor { project, url: _ } => return doctor::run(project.as_deref()),
+            Self::Doctor { project, isolation, url: _ } => {
+                return doctor::run(project.as_deref(), &isolation);
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(

@@ -7,15 +7,19 @@ use std::process::ExitCode;
 use toolahead_client::Daemon;
 use toolahead_integration::checkup::{self, Finding};
 use toolahead_integration::install::Site;
-use toolahead_model::{Reply, Request, printable};
+use toolahead_model::{Isolation, Reply, Request, printable};
 use toolahead_store::{LoadedPolicy, Project};
 
-pub fn run(root: Option<&Path>) -> anyhow::Result<ExitCode> {
+use crate::commands::isolation::IsolationOptions;
+
+pub fn run(root: Option<&Path>, options: &IsolationOptions) -> anyhow::Result<ExitCode> {
     let project = root.map_or_else(|| Project::around(Path::new(".")), Project::at)?;
     let mut findings =
         vec![Finding::fine("project", project.workspace().to_string_lossy()), checkup::binary()];
+    let loaded = LoadedPolicy::load(&project);
+    findings.push(isolation(&project, options, loaded.policy.isolation(options.isolation))?);
     findings.extend(checkup::agents(&Site::of_this_user(project.clone())));
-    findings.extend(rules(&project));
+    findings.extend(rules(&loaded));
     findings.push(daemon(&project));
 
     let mut out = io::stdout();
@@ -29,8 +33,30 @@ pub fn run(root: Option<&Path>) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(findings.iter().any(|finding| finding.remedy.is_some()))))
 }
 
-fn rules(project: &Project) -> Vec<Finding> {
-    let LoadedPolicy { policy, warnings, .. } = LoadedPolicy::load(project);
+/// Tries the whole sandbox, on the project's own file system.
+fn isolation(
+    project: &Project,
+    options: &IsolationOptions,
+    level: Isolation,
+) -> anyhow::Result<Finding> {
+    let subject = "isolation";
+    Ok(match options.probe(project, level)? {
+        Ok(sandbox) => {
+            let gaps = sandbox.host.guarantees().into_iter().filter(|promise| !promise.enforced);
+            let gaps: String =
+                gaps.map(|gap| format!("; not guaranteed: {} ({})", gap.name, gap.note)).collect();
+            Finding::fine(subject, format!("{level}, on the {} view{gaps}", sandbox.host.view))
+        }
+        Err(_) if level == Isolation::Off => {
+            Finding::fine(subject, "off, as you asked: no command runs ahead")
+        }
+        Err(why) => {
+            Finding::failed(subject, format!("no command can run ahead: {}", why.cause), why.remedy)
+        }
+    })
+}
+
+fn rules(LoadedPolicy { policy, warnings, .. }: &LoadedPolicy) -> Vec<Finding> {
     let mut problems: Vec<&str> = policy.broken().into_iter().collect();
     if problems.is_empty() {
         problems.extend(warnings.iter().map(String::as_str));
