@@ -47,11 +47,7 @@ def over_mcp(agent: Agent) -> tuple[Script, Shell | Tool]:
     """The same with ToolAhead's own tools."""
 
     def edit(old: str, new: str) -> Tool:
-        return agent.mcp(
-            "edit_file", file_path="calc.py", old_string=old, new_string=new
-        )
+        return agent.mcp("edit_file", file_path="calc.py", old_string=old, new_string=new)
 
-    first, second = (
-        agent.mcp("run", command=c.command) for c in (FIRST_CHECK, SECOND_CHECK)
-    )
+    first, second = (agent.mcp("run", command=c.command) for c in (FIRST_CHECK, SECOND_CHECK))
     return [edit("a + b  # mul", "a * b"), first, edit("a - b", "a + b")], second

@@ -45,11 +45,7 @@ class Messages:
     def parts(self, kind: str) -> Iterator[Json]:
         for message in self.request["messages"]:
             content = message["content"]
-            parts = (
-                [{"type": "text", "text": content}]
-                if isinstance(content, str)
-                else content
-            )
+            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
             if message["role"] == "user":
                 yield from (part for part in parts if part["type"] == kind)
 
@@ -82,9 +78,7 @@ class Messages:
         ]
 
     def text(self, text: str) -> list[Json]:
-        return self.block(
-            {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
-        )
+        return self.block({"type": "text", "text": ""}, {"type": "text_delta", "text": text})
 
     def call(self, call_id: str, call: Shell | Tool) -> list[Json]:
         if isinstance(call, Shell):
@@ -114,9 +108,7 @@ class Responses:
         )
 
     def prompts(self) -> str:
-        return "".join(
-            plain(item["content"]) for item in self.items if item.get("role") == "user"
-        )
+        return "".join(plain(item["content"]) for item in self.items if item.get("role") == "user")
 
     def results(self) -> Iterator[Result]:
         for item in self.items:
@@ -150,9 +142,7 @@ class Responses:
             naming["namespace"] = call.namespace
         if isinstance(call.arguments, str):
             return self.item(type="custom_tool_call", input=call.arguments, **naming)
-        return self.item(
-            type="function_call", arguments=json.dumps(call.arguments), **naming
-        )
+        return self.item(type="function_call", arguments=json.dumps(call.arguments), **naming)
 
     def closing(self) -> list[Json]:
         usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
@@ -178,17 +168,13 @@ class Contents:
         for part in self.parts:
             if answer := part.get("functionResponse"):
                 body = answer["response"]
-                yield Result(
-                    answer["id"], plain(body.get("output", body)), "error" in body
-                )
+                yield Result(answer["id"], plain(body.get("output", body)), "error" in body)
 
     def opening(self) -> list[Json]:
         return []
 
     def part(self, part: Json, **rest: str) -> list[Json]:
-        return [
-            {"candidates": [{"content": {"role": "model", "parts": [part]}, **rest}]}
-        ]
+        return [{"candidates": [{"content": {"role": "model", "parts": [part]}, **rest}]}]
 
     def text(self, text: str) -> list[Json]:
         return self.part({"text": text})

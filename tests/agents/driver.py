@@ -30,12 +30,8 @@ from .model import MAIN, Model, prompt_for
 from .script import Outcome, Script, Shell, Step, Tool
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-TOOLS = (
-    Path(os.environ.get("TOOLAHEAD_TEST_TOOLS", REPOSITORY / "target/tools")) / "agents"
-)
-BINARY = Path(
-    os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")
-).resolve()
+TOOLS = Path(os.environ.get("TOOLAHEAD_TEST_TOOLS", REPOSITORY / "target/tools")) / "agents"
+BINARY = Path(os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")).resolve()
 PATIENCE = 120.0
 
 
@@ -68,9 +64,7 @@ def wait_until(condition: Callable[[], object], explain: Callable[[], str]) -> N
 def installed(pattern: str) -> Path:
     for path in TOOLS.glob(pattern):
         return path
-    raise FileNotFoundError(
-        f"{TOOLS / pattern} is missing: run scripts/install-agents.sh"
-    )
+    raise FileNotFoundError(f"{TOOLS / pattern} is missing: run scripts/install-agents.sh")
 
 
 class Desk:
@@ -99,9 +93,7 @@ class Desk:
         # Codex takes PATH from a login shell, where /etc/profile resets it.
         for profile in (".bash_profile", ".zprofile"):
             (self.home / profile).write_text(f"export PATH={shlex.quote(path)}\n")
-        (self.home / ".gitconfig").write_text(
-            "[user]\nname = test\nemail = test@example.com\n"
-        )
+        (self.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n")
         self.run("git", "init", "--quiet")
 
     @classmethod
@@ -144,9 +136,7 @@ class Desk:
             check=False,
         )
         if check and done.returncode != 0:
-            raise RuntimeError(
-                f"{argv} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
-            )
+            raise RuntimeError(f"{argv} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done
 
     def toolahead(self, *arguments: str, cwd: Path | None = None) -> str:
@@ -161,14 +151,8 @@ class Desk:
 
     def explain(self) -> str:
         """What the daemon knows, for the message of a failed test."""
-        logs = [
-            log.read_text()
-            for log in self.home.glob(".toolahead/projects/*/daemon.log")
-        ]
-        answers = [
-            self.run(str(BINARY), word, check=False).stdout
-            for word in ("why", "status")
-        ]
+        logs = [log.read_text() for log in self.home.glob(".toolahead/projects/*/daemon.log")]
+        answers = [self.run(str(BINARY), word, check=False).stdout for word in ("why", "status")]
         return "\n".join([*answers, *logs])
 
 
@@ -202,18 +186,14 @@ class Agent(ABC):
         """Takes the CLI's own wrapping off an outcome."""
         return outcome
 
-    def play(
-        self, script: Script, subagents: Mapping[str, Script] | None = None
-    ) -> Session:
+    def play(self, script: Script, subagents: Mapping[str, Script] | None = None) -> Session:
         with Model(script, subagents) as model:
             return self.converse(model, model.url)
 
     def converse(self, model: Model, url: str, launcher: Sequence[str] = ()) -> Session:
         """One session with `model`, reached at `url`. `launcher` replaces the CLI's program."""
         if not is_isolated():
-            raise RuntimeError(
-                "agent CLIs run without a network only: call isolate() first"
-            )
+            raise RuntimeError("agent CLIs run without a network only: call isolate() first")
         argv, variables = self.prepare(url)
         with subprocess.Popen(
             [*(launcher or argv[:1]), *argv[1:]],
@@ -233,13 +213,9 @@ class Agent(ABC):
                         os.killpg(process.pid, signal.SIGKILL)
         if model.failures:
             raise model.failures[0]
-        outcomes = {
-            role: list(map(self.read, seen)) for role, seen in model.outcomes.items()
-        }
+        outcomes = {role: list(map(self.read, seen)) for role, seen in model.outcomes.items()}
         if process.returncode != 0 or len(outcomes[MAIN]) != len(model.steps[MAIN]):
-            raise RuntimeError(
-                f"{self.name} stopped early: {outcomes}\n{stdout}\n{stderr}"
-            )
+            raise RuntimeError(f"{self.name} stopped early: {outcomes}\n{stdout}\n{stderr}")
         return Session(outcomes.pop(MAIN), outcomes, stdout, stderr)
 
 
@@ -256,9 +232,7 @@ class Claude(Agent):
         sandbox = {"enabled": self.sandbox, "failIfUnavailable": True}
         settings = self.desk.home / ".claude/settings.json"
         settings.parent.mkdir(exist_ok=True)
-        settings.write_text(
-            json.dumps({"permissions": self.permissions, "sandbox": sandbox})
-        )
+        settings.write_text(json.dumps({"permissions": self.permissions, "sandbox": sandbox}))
         program = installed("node_modules/@anthropic-ai/claude-code-*/claude")
         argv = [
             str(program),
@@ -297,9 +271,7 @@ class Codex(Agent):
         ]
         return Tool(tool, arguments, namespace="mcp__toolahead")
 
-    def play(
-        self, script: Script, subagents: Mapping[str, Script] | None = None
-    ) -> Session:
+    def play(self, script: Script, subagents: Mapping[str, Script] | None = None) -> Session:
         # Codex takes the shell from the user database, which a test must not change.
         def in_our_shell(step: Step) -> Step:
             if not isinstance(step.call, Shell):
@@ -315,12 +287,8 @@ class Codex(Agent):
             result = json.loads(outcome.output.splitlines()[-1])
             if "content" in result:
                 text = "".join(part["text"] for part in result["content"])
-                return replace(
-                    outcome, output=text, is_error=result.get("isError", False)
-                )
-            return replace(
-                outcome, output=result["output"], is_error=result["exit_code"] != 0
-            )
+                return replace(outcome, output=text, is_error=result.get("isError", False))
+            return replace(outcome, output=result["output"], is_error=result["exit_code"] != 0)
         return replace(outcome, is_error=outcome.output.startswith("Script failed"))
 
     def prepare(self, url: str) -> tuple[list[str], dict[str, str]]:

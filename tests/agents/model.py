@@ -22,9 +22,7 @@ def prompt_for(role: str) -> str:
 class Model(ThreadingHTTPServer):
     """Serves while it is entered. A conversation's own call ids tell how far it has come."""
 
-    def __init__(
-        self, script: Script, subagents: Mapping[str, Script] | None = None
-    ) -> None:
+    def __init__(self, script: Script, subagents: Mapping[str, Script] | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Exchange)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.steps = {
@@ -72,11 +70,7 @@ class Model(ThreadingHTTPServer):
                 waited = time.monotonic() - self.asked_at[role]
                 call = steps[len(outcomes)].call
                 outcomes.append(Outcome(call, result.output, result.is_error, waited))
-        return (
-            steps[len(outcomes)]
-            if len(outcomes) < len(steps) and not self.failures
-            else None
-        )
+        return steps[len(outcomes)] if len(outcomes) < len(steps) and not self.failures else None
 
 
 class Exchange(BaseHTTPRequestHandler):

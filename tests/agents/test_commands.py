@@ -21,9 +21,7 @@ def doctor(desk: Desk) -> tuple[int, str]:
     return done.returncode, done.stdout
 
 
-def test_a_session_between_init_and_uninstall_leaves_no_trace(
-    agent: Agent, desk: Desk
-) -> None:
+def test_a_session_between_init_and_uninstall_leaves_no_trace(agent: Agent, desk: Desk) -> None:
     desk.write(
         {
             ".claude/settings.json": '{\r\n\t"env": {"KEPT": "1"},  "hooks": {}\r\n}',
@@ -68,15 +66,9 @@ def test_doctor_is_content_with_one_agent_and_names_each_remedy(desk: Desk) -> N
     desk.write({".claude/settings.local.json": '{"disableAllHooks": true}'})
     assert "remove `disableAllHooks`" in doctor(desk)[1]
     del settings["hooks"]["PreToolUse"]
-    desk.write(
-        {".claude/settings.json": json.dumps(settings), "toolahead.toml": "[broken"}
-    )
+    desk.write({".claude/settings.json": json.dumps(settings), "toolahead.toml": "[broken"})
     status, report = doctor(desk)
-    assert (
-        status == 1
-        and "toolahead init --agent claude" in report
-        and "✗ rules" in report
-    )
+    assert status == 1 and "toolahead init --agent claude" in report and "✗ rules" in report
 
 
 def test_a_file_that_the_agent_drops_silently_is_reported(agent: Agent, desk: Desk) -> None:
@@ -124,9 +116,7 @@ def approvals(desk: Desk) -> str:
     ) as server:
         assert server.stdin and server.stdout
         print(*map(json.dumps, messages), sep="\n", file=server.stdin, flush=True)
-        listing = next(
-            reply for reply in map(json.loads, server.stdout) if reply.get("id") == 2
-        )
+        listing = next(reply for reply in map(json.loads, server.stdout) if reply.get("id") == 2)
         server.kill()
     return "".join(
         f'[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"\n'
@@ -145,18 +135,13 @@ def approvals(desk: Desk) -> str:
         ("an-agent-of-a-later-version", ""),
     ],
 )
-def test_a_hook_answers_neutrally_whatever_is_wrong(
-    desk: Desk, words: str, neutral: str
-) -> None:
+def test_a_hook_answers_neutrally_whatever_is_wrong(desk: Desk, words: str, neutral: str) -> None:
     call = {
         "hook_event_name": "PreToolUse",
         "tool_name": "Bash",
         "tool_input": {"command": "'"},
     }
-    payloads = [
-        json.dumps({**call, "cwd": cwd})
-        for cwd in (str(desk.project), "/no/such/folder")
-    ]
+    payloads = [json.dumps({**call, "cwd": cwd}) for cwd in (str(desk.project), "/no/such/folder")]
     desk.env["TOOLAHEAD_HOME"] = "/dev/null/state"
     for payload in [
         "",

@@ -22,9 +22,7 @@ def test_another_folder_gets_its_own_result(agent: Agent, desk: Desk) -> None:
     desk.write({"sub/Makefile": "test:\n\t@echo SUB fails; false\n"})
     script = learn(desk, "echo ROOT passes")
     if isinstance(agent, Codex):
-        script.append(
-            once_prepared(desk, Shell(MAKE.command, {"workdir": f"{desk.project}/sub"}))
-        )
+        script.append(once_prepared(desk, Shell(MAKE.command, {"workdir": f"{desk.project}/sub"})))
     else:
         script += [Shell("cd sub"), once_prepared(desk, MAKE)]
     last = agent.play(script).outcomes[-1]
@@ -34,22 +32,16 @@ def test_another_folder_gets_its_own_result(agent: Agent, desk: Desk) -> None:
 
 def test_another_environment_gets_its_own_result(agent: Agent, desk: Desk) -> None:
     script = learn(desk, "echo MODE=$$MODE", Shell("MODE=old make -s test"))
-    last = agent.play(
-        [*script, once_prepared(desk, Shell("MODE=new make -s test"))]
-    ).outcomes[-1]
+    last = agent.play([*script, once_prepared(desk, Shell("MODE=new make -s test"))]).outcomes[-1]
     assert (last.output.strip(), desk.hits()) == ("MODE=new", 0)
 
 
 @pytest.mark.parametrize("sandbox", [False, True], ids=["open", "sandboxed"])
-def test_bytes_order_status_and_files_are_kept(
-    agent: Agent, desk: Desk, sandbox: bool
-) -> None:
+def test_bytes_order_status_and_files_are_kept(agent: Agent, desk: Desk, sandbox: bool) -> None:
     agent.sandbox = sandbox
     recipe = r"echo o1; echo e1 >&2; printf 'a\rb\r\n\351'; echo e2 >&2; cp source report; exit 7"
     check = Shell("make -s test 2>&1 | od -An -c; echo ${PIPESTATUS[0]}")
-    outcomes = agent.play(
-        [*learn(desk, recipe, check), once_prepared(desk, check)]
-    ).outcomes
+    outcomes = agent.play([*learn(desk, recipe, check), once_prepared(desk, check)]).outcomes
     assert outcomes[3].output == outcomes[1].output
     assert r"o1\ne1\na\rb\r\n351e2\n" in "".join(outcomes[3].output.split())
     assert outcomes[3].output.split()[-1] == "2"
@@ -61,9 +53,7 @@ def test_death_by_a_signal_keeps_its_status(agent: Agent, desk: Desk) -> None:
     test = "import os, time\ndef test():\n    open('source'); time.sleep(0.5); os.abort()\n"
     desk.write({"test_abort.py": test})
     check = Shell("ulimit -c 0; pytest -q -p no:faulthandler; echo status $?")
-    outcomes = agent.play(
-        [*learn(desk, ":", check), once_prepared(desk, check)]
-    ).outcomes
+    outcomes = agent.play([*learn(desk, ":", check), once_prepared(desk, check)]).outcomes
     assert [outcomes[n].output.split()[-1] for n in (1, 3)] == ["134", "134"]
     assert desk.hits() == 1, desk.explain()
 
@@ -77,16 +67,12 @@ def test_a_run_ahead_that_timed_out_is_not_replayed(agent: Agent, desk: Desk) ->
     assert desk.status()["stats"]["sandbox_runs"] > 0
 
 
-def test_a_result_that_nobody_asks_for_leaves_no_trace(
-    agent: Agent, desk: Desk
-) -> None:
+def test_a_result_that_nobody_asks_for_leaves_no_trace(agent: Agent, desk: Desk) -> None:
     script = learn(desk, "echo ran >>log; echo ran >>$$HOME/log")
     ahead = Shell("toolahead ahead --wait -- make -s test")
     agent.play([*script, ahead, EDIT, ahead])
     assert desk.status()["stats"]["sandbox_runs"] > 0
-    assert [(folder / "log").read_text() for folder in (desk.project, desk.home)] == [
-        "ran\n"
-    ] * 2
+    assert [(folder / "log").read_text() for folder in (desk.project, desk.home)] == ["ran\n"] * 2
 
 
 def test_listings_show_what_the_agents_sandbox_shows(agent: Agent, desk: Desk) -> None:

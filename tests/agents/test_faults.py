@@ -14,18 +14,14 @@ from .script import Script, Shell, Step
 
 
 def daemon_pid(desk: Desk) -> int:
-    found = re.search(
-        r"process (\d+)", desk.run("toolahead", "doctor", check=False).stdout
-    )
+    found = re.search(r"process (\d+)", desk.run("toolahead", "doctor", check=False).stdout)
     assert found
     return int(found[1])
 
 
 @pytest.mark.parametrize("sandbox", [False, True], ids=["open", "sandboxed"])
 @pytest.mark.parametrize("fault", ["killed", "hung", "removed"])
-def test_commands_run_normally(
-    agent: Agent, desk: Desk, fault: str, sandbox: bool
-) -> None:
+def test_commands_run_normally(agent: Agent, desk: Desk, fault: str, sandbox: bool) -> None:
     agent.sandbox = sandbox
     calculator.create(desk, seconds=0)
     binary = desk.bin / "toolahead"
@@ -62,9 +58,7 @@ def test_commands_run_normally(
     finally:
         for pid in stopped:
             os.kill(pid, signal.SIGKILL)
-    assert re.fullmatch(
-        r"again\n\.\. +\[100%\]\n2 passed in \S+\s*", outcomes[3].output
-    ), outcomes
+    assert re.fullmatch(r"again\n\.\. +\[100%\]\n2 passed in \S+\s*", outcomes[3].output), outcomes
     assert outcomes[4].is_error and outcomes[4].output.split()[-1] == "out"
 
 
@@ -77,6 +71,4 @@ def test_a_clone_without_toolahead_works(agent: Agent, desk: Desk) -> None:
     (desk.bin / "toolahead").write_text("#!/bin/sh\necho usage >&2\nexit 2\n")
     (desk.bin / "toolahead").chmod(0o755)
     outcomes = agent.play([FIX_MUL, FIX_ADD, SECOND_CHECK]).outcomes
-    assert re.fullmatch(
-        r"again\n\.\. +\[100%\]\n2 passed in \S+\s*", outcomes[2].output
-    )
+    assert re.fullmatch(r"again\n\.\. +\[100%\]\n2 passed in \S+\s*", outcomes[2].output)

@@ -15,17 +15,13 @@ def mend(agent: Agent, session: tuple[Script, Shell | Tool]) -> None:
     before, check = session
     outcomes = agent.play([*before, once_prepared(agent.desk, check)]).outcomes
     assert "1 failed, 1 passed" in outcomes[1].output, outcomes
-    assert "again\n" in outcomes[3].output and "2 passed" in outcomes[3].output, (
-        outcomes
-    )
+    assert "again\n" in outcomes[3].output and "2 passed" in outcomes[3].output, outcomes
     assert agent.desk.hits() == 1, agent.desk.explain()
 
 
 @pytest.mark.parametrize("sandbox", [False, True], ids=["open", "sandboxed"])
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
-def test_in_the_agents_shell(
-    agent: Agent, desk: Desk, shell: str, sandbox: bool
-) -> None:
+def test_in_the_agents_shell(agent: Agent, desk: Desk, shell: str, sandbox: bool) -> None:
     agent.sandbox = sandbox
     desk.env["SHELL"] = str(shutil.which(shell))
     probe = Shell('echo "${ZSH_VERSION:+zsh}${BASH_VERSION:+bash}"; touch ~/outside')
@@ -69,16 +65,12 @@ def test_after_an_edit_with_the_agents_own_tool(agent: Agent, desk: Desk) -> Non
         path = str(desk.project / "calc.py")
         before[0] = Tool("Read", {"file_path": path})
         desk.run("sh", "-c", FIX_MUL.command)
-        edit = Tool(
-            "Edit", {"file_path": path, "old_string": "a - b", "new_string": "a + b"}
-        )
+        edit = Tool("Edit", {"file_path": path, "old_string": "a - b", "new_string": "a + b"})
     mend(agent, ([*before[:2], edit], check))
 
 
 @pytest.mark.parametrize("sandbox", [False, True], ids=["open", "sandboxed"])
-def test_a_later_session_hits_with_its_first_check(
-    agent: Agent, desk: Desk, sandbox: bool
-) -> None:
+def test_a_later_session_hits_with_its_first_check(agent: Agent, desk: Desk, sandbox: bool) -> None:
     agent.sandbox = sandbox
     calculator.create(desk)
     desk.toolahead("init")
@@ -99,9 +91,7 @@ def test_a_subagent_in_a_worktree_has_a_daemon_of_its_own(desk: Desk) -> None:
         wait_until(lambda: desk.status(tree)["cache"], desk.explain)
 
     def count() -> None:
-        hits.extend(
-            desk.hits(tree) for tree in desk.project.glob(".claude/worktrees/*")
-        )
+        hits.extend(desk.hits(tree) for tree in desk.project.glob(".claude/worktrees/*"))
 
     work: Script = [FIX_MUL, Shell(CHECK), FIX_ADD, Step(Shell(CHECK), before=ready)]
     task = {

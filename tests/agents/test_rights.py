@@ -14,9 +14,7 @@ EDIT = Shell("touch source")
 def set_rules(agent: Agent) -> None:
     rules = {target: rule for target, rule in TARGETS.items() if rule}
     if isinstance(agent, Claude):
-        agent.permissions = {
-            rule: [f"Bash(make {target}:*)"] for target, rule in rules.items()
-        }
+        agent.permissions = {rule: [f"Bash(make {target}:*)"] for target, rule in rules.items()}
         agent.permissions["allow"].append("Bash(touch:*)")
         return
     decisions = {"allow": "allow", "ask": "prompt", "deny": "forbidden"}
@@ -53,9 +51,7 @@ def test_rules_give_the_same_outcomes(agent: Agent, desk: Desk) -> None:
             last,
         ]
         seen = agent.play(script).outcomes
-        untimed = [
-            (re.sub(r"Wall time.*", "", one.output), one.is_error) for one in seen
-        ]
+        untimed = [(re.sub(r"Wall time.*", "", one.output), one.is_error) for one in seen]
         return untimed, log.read_text().split()
 
     without = observe(test)
@@ -75,17 +71,13 @@ def test_a_repository_cannot_approve_its_own_command(agent: Agent, desk: Desk) -
         }
     )
     desk.toolahead("init")
-    outcomes = agent.play(
-        [EDIT, Shell("make lint"), EDIT, Step(Shell("make lint"), think=0.5)]
-    )
+    outcomes = agent.play([EDIT, Shell("make lint"), EDIT, Step(Shell("make lint"), think=0.5)])
     assert outcomes.outcomes[1].is_error and outcomes.outcomes[3].is_error
     assert not (desk.project / "ran").exists()
     assert desk.status()["stats"]["sandbox_runs"] == 0
 
 
-def test_a_replay_writes_nothing_that_the_agents_sandbox_forbids(
-    agent: Agent, desk: Desk
-) -> None:
+def test_a_replay_writes_nothing_that_the_agents_sandbox_forbids(agent: Agent, desk: Desk) -> None:
     agent.sandbox = True
     cache = desk.home / ".cache"
     cache.mkdir()
@@ -97,9 +89,7 @@ def test_a_replay_writes_nothing_that_the_agents_sandbox_forbids(
     assert (list(cache.iterdir()), desk.hits()) == ([], 0)
 
 
-def test_strict_mode_hides_the_native_edit_until_it_is_left(
-    agent: Agent, desk: Desk
-) -> None:
+def test_strict_mode_hides_the_native_edit_until_it_is_left(agent: Agent, desk: Desk) -> None:
     made = desk.project / "made.txt"
     edit = Tool("Write", {"file_path": str(made), "content": "text"})
     if isinstance(agent, Codex):

@@ -39,16 +39,10 @@ def test_the_command_starts_once_its_service_is_ready(agent: Agent, desk: Desk) 
     assert agent.play([Shell("cd . && sh e2e.sh")]).outcomes[0].output.strip() == "200"
 
 
-def test_a_service_that_stays_down_is_named_with_its_log(
-    agent: Agent, desk: Desk
-) -> None:
+def test_a_service_that_stays_down_is_named_with_its_log(agent: Agent, desk: Desk) -> None:
     declare(desk, "exit 1")
     desk.toolahead("trust")
     refused = agent.play([Shell("./e2e.sh")]).outcomes[0]
-    assert (
-        refused.is_error
-        and "not ready: web=" in refused.output
-        and "web.log" in refused.output
-    )
+    assert refused.is_error and "not ready: web=" in refused.output and "web.log" in refused.output
     desk.env["TOOLAHEAD_ENSURE_WAIT"] = "0"
     assert "Connection refused" in agent.play([Shell("./e2e.sh")]).outcomes[0].output

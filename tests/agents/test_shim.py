@@ -22,9 +22,7 @@ class Terminal:
         self.desk, self.shell = desk, shell
         desk.env.update(SHELL=shell, SHLVL="1", TOOLAHEAD_AUTOSTART="0")
         desk.env["PATH"] = f"{desk.project}/tools:{desk.env['PATH']}"
-        desk.write(
-            {"tools/pytest": REPORTER, "sub/bin/pytest": REPORTER, "t.sh": REPORTER}
-        )
+        desk.write({"tools/pytest": REPORTER, "sub/bin/pytest": REPORTER, "t.sh": REPORTER})
         desk.toolahead("init-codex")
         desk.toolahead("allow", "./t.sh")
 
