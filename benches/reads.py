@@ -34,6 +34,13 @@ FIVE_READS_MS = (150, 200, 120, 150, 200)
 
 Json = dict[str, Any]
 
+SEQUENCE: dict[str, Json] = {
+    "write_file": {"file_path": "notes.txt", "content": "a\n"},
+    "list_files": {"pattern": "part1/*.py"},
+    "search": {"pattern": "value_3_7_1 "},
+    "read_file": {"file_path": "part3/file7.py"},
+}
+
 
 def blocks(paths: Sequence[str]) -> Iterator[list[Json]]:
     """The events of a text block, and of a call of read_file for each path."""
@@ -226,38 +233,54 @@ def slow_turns(port: int, turns: int, delays_ms: Sequence[int], gate: Sequence[s
         }
 
 
-def local_disk(port: int, rounds: int) -> Iterator[tuple[str, Json]]:
-    calls = {
-        "read_file": {"file_path": "part3/file7.py"},
-        "search": {"pattern": "value_3_7_1 "},
-        "list_files": {"pattern": "**/*.py"},
-        "write_file": {"file_path": "notes.txt", "content": "a\n"},
-    }
+def local_agents(stack: ExitStack, port: int, folders: int) -> dict[str, Agent]:
+    """One agent without a daemon and one with, each in a tree of 50 files to the folder."""
+    agents = {}
+    for name, flags in {"without": None, "with": ["--stream-prefetch"]}.items():
+        workspace = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for part in range(folders):
+            (workspace / f"part{part}").mkdir()
+            for number in range(50):
+                text = "".join(f"value_{part}_{number}_{n} = {n}\n" for n in range(200))
+                (workspace / f"part{part}/file{number}.py").write_text(text)
+        agents[name] = Agent(stack, workspace, port, flags)
+    return agents
+
+
+def compared(p50: Mapping[str, float]) -> Json:
+    added = p50["with"] - p50["without"]
+    return {"p50_without_ms": p50["without"], "p50_with_ms": p50["with"], "added_ms": added}
+
+
+def after_others(tool: str, pause_s: float) -> Callable[[Agent], float]:
+    """Times `tool` within a fixed sequence of calls, which the daemon is free to learn."""
+
+    def measure(agent: Agent) -> float:
+        times = {}
+        for name, arguments in SEQUENCE.items():
+            time.sleep(pause_s if name == tool else 0)
+            times[name] = timed(agent.call, name, arguments)
+        return times[tool]
+
+    return measure
+
+
+def first_byte(agent: Agent) -> float:
+    time.sleep(0.005)
+    return agent.first_byte_ms()
+
+
+def local_disk(port: int, turns: int, rounds: int) -> Iterator[tuple[str, Json]]:
     with ExitStack() as stack:
-        agents = {}
-        for name, flags in {"without": None, "with": ["--stream-prefetch"]}.items():
-            workspace = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            for part, number in ((part, number) for part in range(10) for number in range(20)):
-                path = workspace / f"part{part}/file{number}.py"
-                path.parent.mkdir(exist_ok=True)
-                path.write_text("".join(f"value_{part}_{number}_{n} = {n}\n" for n in range(200)))
-            agents[name] = Agent(stack, workspace, port, flags)
-
-        def figure(measure: Callable[[Agent], float]) -> Json:
-            def after_a_pause(agent: Agent) -> float:
-                time.sleep(0.01)
-                return measure(agent)
-
-            p50 = medians(agents, rounds, after_a_pause)
-            added = p50["with"] - p50["without"]
-            return {"p50_without_ms": p50["without"], "p50_with_ms": p50["with"], "added_ms": added}
-
-        def call(tool: str) -> Callable[[Agent], float]:
-            return lambda agent: timed(agent.call, tool, calls[tool])
-
-        for tool in calls:
-            yield f"local disk: {tool}", figure(call(tool))
-        yield "first byte", figure(Agent.first_byte_ms)
+        agents = local_agents(stack, port, folders=4)
+        # With no pause a read ahead has no lead, and can only be in the way.
+        for tool in SEQUENCE:
+            yield f"local disk: {tool}", compared(medians(agents, rounds, after_others(tool, 0)))
+        yield "first byte", compared(medians(agents, rounds, first_byte))
+    with ExitStack() as stack:
+        agents = local_agents(stack, port, folders=200)
+        p50 = medians(agents, turns, after_others("search", 1.5))
+        yield "learned search of 10,000 files, 1.5 s of lead", compared(p50)
 
 
 def measure(port: int, turns: int, rounds: int) -> Iterator[tuple[str, Json]]:
@@ -265,7 +288,7 @@ def measure(port: int, turns: int, rounds: int) -> Iterator[tuple[str, Json]]:
     yield "three reads, gate at 0.2", slow_turns(port, turns, THREE_READS_MS, lowered)
     yield "three reads, usual gate", slow_turns(port, turns, THREE_READS_MS, [])
     yield "five reads, usual gate", slow_turns(port, turns, FIVE_READS_MS, [])
-    yield from local_disk(port, rounds)
+    yield from local_disk(port, turns, rounds)
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ mod harness;
 mod mcp;
 #[cfg(target_os = "linux")]
 mod property;
+mod reads;
+mod relay;
 mod rules;
 mod services;
 #[cfg(target_os = "linux")]

@@ -288,6 +288,17 @@ fn an_upstream_that_gives_no_answer_is_a_502_in_the_providers_shape() {
 }
 
 #[test]
+fn an_upstream_that_refuses_the_connection_is_a_502_that_says_so() {
+    // Bound, so that the port stays ours, but not listening.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", closed.local_addr().unwrap());
+    let (status, body) = Rig::with(|_| (url, Matcher::builder().build())).request(POST).json();
+    assert_eq!(status, "HTTP/1.1 502 Bad Gateway");
+    assert!(body["error"]["message"].as_str().unwrap().contains("refused"), "{body}");
+}
+
+#[test]
 fn our_own_routes_hold_only_counters_and_never_reach_the_upstream() {
     let rig = Rig::new();
     let ask = |line: &str, host: &str| {

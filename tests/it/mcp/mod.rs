@@ -1,6 +1,6 @@
 //! The MCP server and the demo.
 
-mod client;
+pub mod client;
 mod policy;
 mod protocol;
 mod replay;
