@@ -90,6 +90,8 @@ impl Run<'_> {
     }
 
     fn confined(&self, missed: Option<Missed>) -> Outcome {
+        // The daemon runs this one itself, and needs no report of it.
+        drop(missed);
         let Runner { project, options, .. } = self.runner;
         let started = Instant::now();
         let ran = self.call().and_then(|call| {
@@ -97,12 +99,7 @@ impl Run<'_> {
         });
         let took = started.elapsed();
         match ran {
-            Ok(replay) => {
-                if let Some(missed) = missed {
-                    missed.ran(replay.status, replay.native);
-                }
-                self.replayed(replay, Delivery::Direct(took))
-            }
+            Ok(replay) => self.replayed(replay, Delivery::Direct(took)),
             Err(_) if took >= options.command_timeout => {
                 self.answer(End::TimedOut, Output::default(), Delivery::Direct(took))
             }
