@@ -1,6 +1,7 @@
 //! The `toolahead` binary: arguments, wiring and terminal output.
 
 mod commands;
+mod demo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

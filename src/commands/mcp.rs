@@ -11,6 +11,8 @@ use toolahead_store::Project;
 pub enum Command {
     /// Serve the file tools and `run` to an MCP client, on stdin and stdout
     Mcp(Mcp),
+    /// Play an edit-test loop on a small built-in project, without and with running ahead
+    Demo,
 }
 
 #[derive(clap::Args)]
@@ -41,6 +43,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Mcp(mcp) => mcp.run(),
+            Self::Demo => crate::demo::run(),
         }
     }
 }

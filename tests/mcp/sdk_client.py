@@ -10,6 +10,7 @@ import sys
 
 import anyio
 from anyio.to_thread import run_sync
+
 from mcp import Client, StdioServerParameters
 
 

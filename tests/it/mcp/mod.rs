@@ -2,6 +2,7 @@
 
 pub mod client;
 mod policy;
+mod demo;
 mod protocol;
 mod replay;
 mod run;

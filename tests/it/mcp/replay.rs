@@ -147,7 +147,12 @@ fn a_family_runs_in_the_sandbox_and_a_denial_is_an_error() {
     assert_eq!(client.run("make test 2>&1 | tail -1").text, "done\n");
     assert_eq!(world.read("made"), "one\n");
 
-    hit_after_edit(&world, &mut client, ["Makefile", "one", "two"], "make test 2>&1 | tail -1");
+    hit_after_edit(
+        &world,
+        &mut client,
+        ["Makefile", "echo one", "echo two"],
+        "make test 2>&1 | tail -1",
+    );
     assert_eq!(world.read("made"), "two\n");
 
     client.edit("Makefile", ">made", ">../outside/made");
