@@ -1,8 +1,8 @@
 //! The MCP server and the demo.
 
 pub mod client;
-mod policy;
 mod demo;
+mod policy;
 mod protocol;
 mod replay;
 mod run;
