@@ -56,3 +56,9 @@ def paired_ratio(first: Sequence[float], second: Sequence[float]) -> float:
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> float:
     return statistics.median(a - b for a, b in zip(first, second, strict=True))
+
+
+def bounded_ratio(measure: str, times: Mapping[str, Sequence[float]], bound: float) -> Row:
+    """A row of seconds whose target is ours over the time without ToolAhead."""
+    ratio = paired_ratio(times[OURS], times[WITHOUT])
+    return Row(measure, "s", times, f"{bound}x or less", ratio <= bound, f"{ratio:.2f}x")

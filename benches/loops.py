@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from contenders import Answer, Daemon, McpClient, Place, python_toolahead, scratch_place, toolahead
-from figures import OURS, PYTHON, WITHOUT, Row, alternate, paired_ratio, seconds
+from figures import OURS, PYTHON, WITHOUT, Row, alternate, bounded_ratio, seconds
 from suites import CARGO, NPM, PYTEST, Suite
 
 SUITES = [PYTEST, CARGO, NPM]
@@ -63,22 +63,13 @@ def loop(suite: Suite, quick: bool) -> Iterator[Row]:
         through(suite, daemon, client, 0)
         led[PYTHON] = [through(suite, daemon, client, LEAD) for _ in range(1 if quick else 3)]
 
-    what = f"`{suite.command}` on {suite.name}"
     hits = {name: sum(it.hit and it.exit_code == 0 for it in each) for name, each in led.items()}
     note = f"hits {hits[OURS]}/{rounds}, Python's {hits[PYTHON]}/{len(led[PYTHON])}"
     waits = {name: [it.seconds for it in each] for name, each in led.items()}
     met = hits[OURS] >= 0.9 * rounds
     yield Row(
-        f"Wait for {what}, {LEAD} s after an edit", "s", waits, "9 hits in 10", met, note, True
+        f"Wait for {suite}, {LEAD} s after an edit", "s", waits, "9 hits in 10", met, note, True
     )
 
     waits = {OURS: [it.seconds for it in mixed["no lead"]], WITHOUT: waits[WITHOUT]}
-    ratio = paired_ratio(waits[OURS], waits[WITHOUT])
-    yield Row(
-        f"Wait for {what}, with no lead",
-        "s",
-        waits,
-        "1.03x or less",
-        ratio <= 1.03,
-        f"{ratio:.2f}x",
-    )
+    yield bounded_ratio(f"Wait for {suite}, with no lead", waits, 1.03)

@@ -16,6 +16,7 @@ import loops
 import overhead
 import report
 import scale
+import shadow
 import standalone
 import task
 import tracing
@@ -39,6 +40,7 @@ PARTS = {
         "edit to start, delivery, claims and idling, by size", scale.measure, scale.prepare
     ),
     "tracing": Part("traced against bare suites; a short lead", tracing.measure, tracing.prepare),
+    "shadow": Part("the shadow view: edit to start, and CPU", shadow.measure, shadow.prepare),
     "loops": Part("edit-test loops on three open-source projects", loops.measure, loops.prepare),
     "task": Part("a 12-call task through the real Claude Code and Codex", task.measure),
     "recheck": "the second check of a first session in the real Claude Code and Codex",

@@ -24,22 +24,17 @@ MAKEFILE = "test:\n\t@true\n"
 
 def measure(quick: bool) -> Iterator[Row]:
     rounds = 9 if quick else 51
-    with (
-        scratch_place() as place,
-        scratch_place() as other,
-        toolahead(place) as ours,
-        python_toolahead(other) as theirs,
-    ):
-        for daemon in (ours, theirs):
-            daemon.place.write({"Makefile": MAKEFILE})
-            daemon.place.run(daemon.program, "init", "--agent", "claude", *daemon.address)
-        nothing = partial(place.run, "/bin/sh", "-c", "/bin/true", stdin="{}")
-        hooks: dict[str, Callable[[], str]] = {
-            OURS: hook(ours, "PreToolUse"),
-            WITHOUT: nothing,
-            PYTHON: hook(theirs, "PreToolUse"),
-        }
-        yield added("A hook call", rounds, hooks, charted=True)
+    with scratch_place() as place, scratch_place() as other, toolahead(place) as ours:
+        with python_toolahead(other) as theirs:
+            for daemon in (ours, theirs):
+                daemon.place.write({"Makefile": MAKEFILE})
+                daemon.place.run(daemon.program, "init", "--agent", "claude", *daemon.address)
+            hooks: dict[str, Callable[[], str]] = {
+                OURS: hook(ours, "PreToolUse"),
+                WITHOUT: partial(place.run, "/bin/sh", "-c", "/bin/true", stdin="{}"),
+                PYTHON: hook(theirs, "PreToolUse"),
+            }
+            yield added("A hook call", rounds, hooks, charted=True)
         yield shimmed_miss(ours, rounds)
         yield sandbox_start(ours, rounds)
 
@@ -53,7 +48,7 @@ def added(name: str, rounds: int, calls: dict[str, Callable[[], str]], charted: 
 
 
 def hook(daemon: Daemon, event: str, **variables: str) -> Callable[[], str]:
-    """Calls the hook that `init` installed, as Claude Code does for a command that is no check."""
+    """Calls the hook that `init` installed, as Claude Code does for `make test`."""
     root = daemon.place.workspace
     settings = [json.loads(path.read_text()) for path in root.glob(".claude/settings*.json")]
     groups = [group for each in settings for group in each.get("hooks", {}).get(event, [])]
@@ -62,7 +57,7 @@ def hook(daemon: Daemon, event: str, **variables: str) -> Callable[[], str]:
         "session_id": "bench",
         "cwd": str(root),
         "tool_name": "Bash",
-        "tool_input": {"command": "git status"},
+        "tool_input": {"command": "make test"},
         "tool_use_id": "call",
     }
     place = Place(root, {**daemon.place.env, "CLAUDE_PROJECT_DIR": str(root), **variables})
@@ -75,6 +70,7 @@ def shimmed_miss(daemon: Daemon, rounds: int) -> Row:
     place = daemon.place
     shim = f"{place.env['HOME']}/claude-env"
     hook(daemon, "SessionStart", CLAUDE_ENV_FILE=shim)()
+    hook(daemon, "PreToolUse")()
     calls: dict[str, Callable[[], str]] = {
         OURS: partial(place.run, "bash", "-c", f". {shlex.quote(shim)}; eval 'make test'; :"),
         WITHOUT: partial(place.run, "bash", "-c", "eval 'make test'; :"),

@@ -7,7 +7,6 @@ from statistics import median
 from agents import calculator
 from agents.driver import Agent, Claude, Codex, Desk
 from agents.script import Step
-
 from figures import OURS, Row, alternate
 
 SUITE_SECONDS, THINKING_SECONDS = 3, 4

@@ -34,6 +34,10 @@ def sizes(quick: bool) -> list[int]:
     return [1000, 10_000] if quick else [1000, 10_000, 100_000, 1_000_000]
 
 
+def large(quick: bool) -> int:
+    return 10_000 if quick else 100_000
+
+
 def tree(files: int) -> Path:
     """100 files a folder, of 2 KB each; empty in the largest tree, which would take 4 GB."""
 
@@ -55,12 +59,10 @@ def prepare(quick: bool) -> None:
 
 def measure(quick: bool) -> Iterator[Row]:
     rounds = 3 if quick else 7
-    large = 10_000 if quick else 100_000
     for files in sizes(quick):
         yield from start_and_delivery(files, rounds)
-    yield shadow_start(large, rounds)
-    yield from claims([1000, large], 3 * rounds)
-    yield from idle(large, 2 if quick else 5)
+    yield from claims([1000, large(quick)], 3 * rounds)
+    yield from idle(large(quick), 2 if quick else 5)
 
 
 @dataclass(frozen=True)
@@ -127,15 +129,6 @@ def start_and_delivery(files: int, rounds: int) -> Iterator[Row]:
         target, met, note = f"{target}; 20x faster", met and factor >= 20, f"{factor:.0f}x; {note}"
     name = f"Delivery of a ready result, {files:,} files"
     yield Row(name, "ms", waits, target, met, note, charted)
-
-
-def shadow_start(files: int, rounds: int) -> Row:
-    with loop(files, "--view", "shadow") as shadow:
-        played = [shadow.round() for _ in range(rounds)]
-    starts = [it.start_ms for it in played]
-    met = all(it.hit for it in played) and median(starts) <= 150
-    name = f"Edit to start of run in the shadow view, {files:,} files"
-    return Row(name, "ms", {OURS: starts}, "150 ms or less", met)
 
 
 def claims(workspaces: list[int], rounds: int) -> Iterator[Row]:

@@ -23,6 +23,9 @@ class Suite:
     """A line that may end it, with `{}` for a number. A comment would leave Go's binary as it was."""
     build: Callable[[Path], object]
 
+    def __str__(self) -> str:
+        return f"`{self.command}` on {self.name}"
+
     def folder(self) -> Path:
         return fixture(self.name.replace(" ", "-"), self.build)
 

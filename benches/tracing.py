@@ -4,18 +4,16 @@ import resource
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
 from contenders import BINARY, Daemon, Place, scratch_place, toolahead
-from figures import OURS, WITHOUT, Row, alternate, paired_ratio, seconds
+from figures import OURS, WITHOUT, Row, alternate, bounded_ratio, seconds
 from suites import CARGO, GO_SUITE, PYTEST, VITEST_SUITE, Suite
 
 # Three times over, so that it lasts 2 s or more like the others.
 LONGER_PYTEST = replace(PYTEST, command=f"{PYTEST.command} --keep-duplicates tests tests tests")
 SUITES = [LONGER_PYTEST, VITEST_SUITE, GO_SUITE, CARGO]
-SHADOW = "shadow"
 SHORT_LEAD = 0.3
 
 # Mostly computes, but also looks at enough files for tracing to slow it by more than the lead.
@@ -35,7 +33,7 @@ def prepare(quick: bool) -> None:
 
 def measure(quick: bool) -> Iterator[Row]:
     for suite in SUITES:
-        yield from traced_against_bare(suite, 1 if quick else 3)
+        yield slowdown(suite, 1 if quick else 3)
     yield short_lead(10_000 if quick else 50_000, 2 if quick else 4)
 
 
@@ -71,31 +69,24 @@ def traced(suite: Suite, daemon: Daemon) -> Cost:
     return cost
 
 
-def traced_against_bare(suite: Suite, rounds: int) -> Iterator[Row]:
-    with ExitStack() as stack:
-        plain, *others = [stack.enter_context(scratch_place(copy_of=suite.folder())) for _ in "abc"]
-        for place in (plain, *others):
-            bare(suite, place)
-        contenders = {WITHOUT: partial(bare, suite, plain)}
-        for name, place, flags in zip(
-            (OURS, SHADOW), others, ([], ["--view", "shadow"]), strict=True
-        ):
-            daemon = stack.enter_context(toolahead(place, *flags))
+def costs(suite: Suite, rounds: int, view: str) -> dict[str, list[Cost]]:
+    copy = partial(scratch_place, copy_of=suite.folder())
+    with copy() as plain, copy() as place:
+        # The first run of each fills the caches.
+        bare(suite, plain)
+        bare(suite, place)
+        with toolahead(place, "--view", view) as daemon:
             daemon.allow(suite.command)
-            contenders[name] = partial(traced, suite, daemon)
-        # The first run in the shadow view makes the copy.
-        contenders[SHADOW]()
-        costs = alternate(rounds, contenders)
+            ours = partial(traced, suite, daemon)
+            if view == "shadow":
+                ours()  # makes the copy
+            return alternate(rounds, {OURS: ours, WITHOUT: partial(bare, suite, plain)})
 
-    what = f"`{suite.command}` on {suite.name}"
-    walls = {name: [cost.wall for cost in each] for name, each in costs.items()}
-    ratio = paired_ratio(walls[OURS], walls[WITHOUT])
-    yield Row(f"Traced {what}", "s", walls, "1.15x or less", ratio <= 1.15, f"{ratio:.2f}x")
-    cpus = {OURS: [it.cpu for it in costs[SHADOW]], WITHOUT: [it.cpu for it in costs[WITHOUT]]}
-    ratio = paired_ratio(cpus[OURS], cpus[WITHOUT])
-    yield Row(
-        f"CPU in the shadow view, {what}", "s", cpus, "1.5x or less", ratio <= 1.5, f"{ratio:.2f}x"
-    )
+
+def slowdown(suite: Suite, rounds: int) -> Row:
+    played = costs(suite, rounds, "overlay")
+    walls = {name: [cost.wall for cost in each] for name, each in played.items()}
+    return bounded_ratio(f"A traced run of {suite}", walls, 1.15)
 
 
 def short_lead(steps: int, rounds: int) -> Row:
@@ -111,6 +102,4 @@ def short_lead(steps: int, rounds: int) -> Row:
         ours = partial(wait, place, str(BINARY), "run", "--")
         ours()
         samples = alternate(rounds, {OURS: ours, WITHOUT: partial(wait, plain)})
-    ratio = paired_ratio(samples[OURS], samples[WITHOUT])
-    name = f"A long suite with a lead of {SHORT_LEAD} s"
-    return Row(name, "s", samples, "1.03x or less", ratio <= 1.03, f"{ratio:.2f}x")
+    return bounded_ratio(f"A long suite with a lead of {SHORT_LEAD} s", samples, 1.03)

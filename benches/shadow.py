@@ -1,0 +1,28 @@
+"""The view for hosts without namespaces, once its copy exists."""
+
+from collections.abc import Iterator
+from statistics import median
+
+import scale
+import tracing
+from figures import OURS, Row, bounded_ratio
+
+
+def prepare(quick: bool) -> None:
+    scale.tree(scale.large(quick))
+    tracing.prepare(quick)
+
+
+def measure(quick: bool) -> Iterator[Row]:
+    files = scale.large(quick)
+    with scale.loop(files, "--view", "shadow") as loop:
+        played = [loop.round() for _ in range(3 if quick else 7)]
+    starts = [it.start_ms for it in played]
+    met = all(it.hit for it in played) and median(starts) <= 150
+    name = f"Shadow view: edit to start of run, {files:,} files"
+    yield Row(name, "ms", {OURS: starts}, "150 ms or less", met)
+
+    for suite in tracing.SUITES:
+        costs = tracing.costs(suite, 1 if quick else 2, "shadow")
+        cpus = {contender: [cost.cpu for cost in each] for contender, each in costs.items()}
+        yield bounded_ratio(f"Shadow view: CPU of {suite}", cpus, 1.5)
