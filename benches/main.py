@@ -14,6 +14,7 @@ from pathlib import Path
 
 import loops
 import overhead
+import recheck
 import report
 import scale
 import shadow
@@ -43,10 +44,11 @@ PARTS = {
     "shadow": Part("the shadow view: edit to start, and CPU", shadow.measure, shadow.prepare),
     "loops": Part("edit-test loops on three open-source projects", loops.measure, loops.prepare),
     "task": Part("a 12-call task through the real Claude Code and Codex", task.measure),
-    "recheck": "the second check of a first session in the real Claude Code and Codex",
     "services": Part("a pre-warmed Next.js page", standalone.dev_server, standalone.next_app),
     "reads": Part("reads ahead, on a slow and a local disk", standalone.reads, standalone.slow_fs),
+    "recheck": Part("a first session's second check; only if named", recheck.measure),
 }
+USUAL = [name for name in PARTS if name != "recheck"]
 
 
 def arguments() -> argparse.Namespace:
@@ -56,7 +58,7 @@ def arguments() -> argparse.Namespace:
         epilog="parts:\n" + "\n".join(f"  {name:10}{part.about}" for name, part in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all but recheck")
     parser.add_argument("--quick", action="store_true", help="few rounds and small sizes")
     parser.add_argument("--out", type=Path, default=REPOSITORY / "target/benches", metavar="DIR")
     parsed = parser.parse_args()
@@ -75,7 +77,7 @@ def machine() -> str:
 
 def main() -> int:
     asked = arguments()
-    parts = {name: PARTS[name] for name in asked.parts or PARTS}
+    parts = {name: PARTS[name] for name in asked.parts or USUAL}
     if not is_isolated():
         fixture("python-toolahead", install_python_toolahead)
         for part in parts.values():

@@ -30,7 +30,7 @@ def share_of_first_wait(kind: type[Agent], mode: str) -> float:
 
 
 def measure(quick: bool) -> Iterator[Row]:
-    for name, kind in {"Claude Code": Claude, "Codex": Codex}.items():
+    for name, kind in (("Claude Code", Claude), ("Codex", Codex)):
         for mode in MODES:
             samples = alternate(1 if quick else 5, {OURS: partial(share_of_first_wait, kind, mode)})
             yield Row(
