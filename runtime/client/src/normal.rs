@@ -7,8 +7,6 @@ use std::process::Command;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use toolahead_model::Status;
 use toolahead_sandbox::process;
 
@@ -23,24 +21,39 @@ pub fn become_command(command: &mut Command) -> io::Error {
 pub fn run_as_child(command: &mut Command) -> io::Result<Status> {
     // One that is ignored stays so, for the child to inherit.
     let caught = PASSED_ON.into_iter().filter(|signal| !process::is_ignored(*signal));
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.chain([SIGCHLD]))?;
     process::tie_to_parent(command);
     let mut child = command.spawn()?;
+    // Only now, since the child would inherit blocked signals.
+    let Ok(mut next_signal) = listen(caught.chain([SIGCHLD])) else {
+        return child.wait().map(Status::from);
+    };
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status.into());
         }
-        // A terminal signals the whole group, so the child has those already.
-        for info in signals
-            .wait()
-            .filter(|info| info.si_signo != SIGCHLD && !is_from_terminal(info.si_code))
-        {
-            let _ = kill(Pid::from_raw(child.id() as i32), Signal::try_from(info.si_signo).ok());
+        if let Some(signal) = next_signal().filter(|signal| *signal != Signal::SIGCHLD) {
+            let _ = kill(Pid::from_raw(child.id() as i32), signal);
         }
     }
 }
 
-fn is_from_terminal(code: i32) -> bool {
+/// Not signal-hook, which wakes itself over a socket: Codex's sandbox denies sending on any.
+#[cfg(target_os = "linux")]
+fn listen(signals: impl Iterator<Item = i32>) -> io::Result<impl FnMut() -> Option<Signal>> {
+    use nix::sys::signalfd::{SigSet, SignalFd};
     const SI_KERNEL: i32 = 0x80;
-    cfg!(target_os = "linux") && code == SI_KERNEL
+    let set: SigSet = signals.filter_map(|signal| Signal::try_from(signal).ok()).collect();
+    let queue = SignalFd::new(&set)?;
+    set.thread_block()?;
+    Ok(move || {
+        // A terminal signals the whole group, so the child has those already.
+        let info = queue.read_signal().ok()?.filter(|info| info.ssi_code != SI_KERNEL)?;
+        Signal::try_from(info.ssi_signo as i32).ok()
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn listen(signals: impl Iterator<Item = i32>) -> io::Result<impl FnMut() -> Option<Signal>> {
+    let mut signals = signal_hook::iterator::Signals::new(signals)?;
+    Ok(move || Signal::try_from(signals.forever().next()?).ok())
 }
