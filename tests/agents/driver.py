@@ -54,7 +54,7 @@ def isolate() -> None:
 
 
 def wait_until(condition: Callable[[], object], explain: Callable[[], str]) -> None:
-    deadline = time.monotonic() + PATIENCE / 2
+    deadline = time.monotonic() + float(os.environ.get("TOOLAHEAD_TEST_PATIENCE", "60"))
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(explain())

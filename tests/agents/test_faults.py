@@ -31,7 +31,7 @@ def test_commands_run_normally(agent: Agent, desk: Desk, fault: str, sandbox: bo
     desk.toolahead("init")
     if fault == "killed":
         # The next hook would replace the daemon before any command could miss it.
-        desk.toolahead("ahead", "--", "pytest", "--version")
+        desk.toolahead("run", "--setting")
         desk.env["TOOLAHEAD_AUTOSTART"] = "0"
     stopped = []
 

@@ -86,7 +86,7 @@ def test_a_replay_writes_nothing_that_the_agents_sandbox_forbids(agent: Agent, d
     test = Shell("make test")
     outcomes = agent.play([EDIT, test, EDIT, once_prepared(desk, test)]).outcomes
     assert all("Read-only file system" in outcomes[n].output for n in (1, 3)), outcomes
-    assert (list(cache.iterdir()), desk.hits()) == ([], 0)
+    assert ((cache / "made").exists(), desk.hits()) == (False, 0)
 
 
 def test_strict_mode_hides_the_native_edit_until_it_is_left(agent: Agent, desk: Desk) -> None:

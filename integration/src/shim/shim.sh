@@ -50,9 +50,17 @@ esac
 if [[ -n ${BASH_VERSION-} ]]; then
     __toolahead_lookups='type'
     function __toolahead_exists { builtin type -P -- "$1" >/dev/null; }
+    # bash runs a script that has no `#!` itself, where `toolahead run` would use sh.
+    function __toolahead_needs_shell {
+        builtin local start=
+        [[ $1 == */* && -r $1 ]] || return 1
+        IFS= builtin read -r -n 2 start <"$1" || :
+        [[ $start != '#!' && $start != [![:print:]]* ]]
+    }
 else
     __toolahead_lookups='type whence where which'
     function __toolahead_exists { builtin whence -p -- "$1" >/dev/null; }
+    function __toolahead_needs_shell { return 1; }
 fi
 
 # Lets the shell say in its own words, and with the caller's line, why it cannot run a program.
@@ -62,7 +70,7 @@ function __toolahead_complain {
     case $said in
         '') ;;
         *': line '*) builtin printf '%s\n' "$0: line ${BASH_LINENO[2]}: ${said#*: line *: }" >&2 ;;
-        __toolahead_complain:*) builtin printf '%s\n' "${functrace[3]}: ${said#*:*: }" >&2 ;;
+        __toolahead_complain:*) builtin printf '%s\n' "${functrace[3]/#$ZSH_ARGZERO:/zsh:}: ${said#*:*: }" >&2 ;;
         *) builtin printf '%s\n' "$said" >&2 ;;
     esac
     return "$code"
@@ -71,7 +79,7 @@ function __toolahead_complain {
 function __toolahead_run {
     if ! __toolahead_exists "$1" || [[ $1 == */* && ! -x $1 ]]; then
         __toolahead_complain "$@"
-    elif [[ -x $__toolahead_binary ]]; then
+    elif [[ -x $__toolahead_binary ]] && ! __toolahead_needs_shell "$1"; then
         "$__toolahead_binary" run -- "$@"
     else
         builtin command "$@"
