@@ -56,6 +56,7 @@ struct Entry {
     id: u64,
     call: ReadCall,
     reason: Reason,
+    /// Put off by each pause, which gains no lead.
     began: Instant,
     ready: bool,
     claims: Sender<Claimant>,
@@ -213,7 +214,7 @@ impl Cache {
             table.real.retain(|(running, _)| running != call);
             table.entries.retain(|entry| entry.call != *call);
             if let Some(wall) = wall {
-                table.costs.record(call, Sample { call: wall, check: None });
+                table.costs.record(call, Sample { call: wall, ahead: None });
             }
         });
     }
@@ -259,6 +260,12 @@ impl Cache {
 
     pub fn real_call_running(&self) -> bool {
         lock(&self.table).real.iter().any(|(_, since)| since.elapsed() < GIVE_WAY_LIMIT)
+    }
+
+    pub fn paused(&self, id: u64, pause: Duration) {
+        if let Some(entry) = lock(&self.table).entries.iter_mut().find(|entry| entry.id == id) {
+            entry.began += pause;
+        }
     }
 
     /// A job's read has ended. With no `cost`, it left nothing to serve.

@@ -24,7 +24,22 @@ const LEAST_CALL: Duration = Duration::from_millis(2);
 pub(super) struct Sample {
     pub call: Duration,
     /// Known only for reads run ahead.
-    pub check: Option<Duration>,
+    pub ahead: Option<Overhead>,
+}
+
+/// What a read ahead takes besides the call.
+#[derive(Clone, Copy)]
+pub(super) struct Overhead {
+    /// Before its result is ready.
+    pub recording: Duration,
+    /// After the real call has come.
+    pub check: Duration,
+}
+
+impl Sample {
+    fn check(&self) -> Option<Duration> {
+        Some(self.ahead?.check)
+    }
 }
 
 #[derive(Default)]
@@ -44,17 +59,21 @@ impl Costs {
         self.0[index(call)].pays()
     }
 
-    /// Whether a read that is `ahead` by so much ends sooner than one started now. It has the rest
-    /// of its stamping to do, and then its check.
-    pub fn worth_joining(&self, call: &ReadCall, ahead: Duration) -> bool {
-        ahead >= 2 * self.0[index(call)].mean(|sample| sample.check).unwrap_or_default()
+    /// Whether a read that has worked for `lead` is served sooner than one started now would end.
+    pub fn worth_joining(&self, call: &ReadCall, lead: Duration) -> bool {
+        let overhead = |sample: &Sample| match (call, sample.ahead?) {
+            // One file's recording is over as soon as it starts.
+            (ReadCall::File(_), ahead) => Some(ahead.check),
+            (_, ahead) => Some(ahead.recording + ahead.check),
+        };
+        lead >= self.0[index(call)].mean(overhead).unwrap_or_default()
     }
 
     pub fn status(&self) -> Value {
         let describe = |window: &Window| {
             json!({
                 "call_ms": window.mean(|sample| Some(sample.call)).map(milliseconds),
-                "check_ms": window.mean(|sample| sample.check).map(milliseconds),
+                "check_ms": window.mean(Sample::check).map(milliseconds),
                 "runs_ahead": window.pays(),
             })
         };
@@ -65,8 +84,8 @@ impl Costs {
 impl Window {
     fn pays(&self) -> bool {
         let slow = self.mean(|sample| Some(sample.call)) >= Some(LEAST_CALL);
-        let call = self.mean(|sample| sample.check.map(|_| sample.call));
-        let checked = self.mean(|sample| sample.check).zip(call);
+        let call = self.mean(|sample| sample.ahead.map(|_| sample.call));
+        let checked = self.mean(Sample::check).zip(call);
         let cheap_to_check = checked.is_none_or(|(check, call)| check < call * 3 / 4);
         self.0.len() < LEAST_SAMPLES || (slow && cheap_to_check)
     }

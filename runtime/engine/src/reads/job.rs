@@ -9,7 +9,7 @@ use nix::time::{ClockId, clock_gettime};
 use toolahead_model::reads::ReadCall;
 
 use super::cache::Cache;
-use super::cost::Sample;
+use super::cost::{Overhead, Sample};
 use super::figures::Figure;
 use super::inputs::Inputs;
 use crate::metrics::{Tool, Waste};
@@ -80,31 +80,34 @@ impl Job {
     /// `None` if the read failed or was cancelled. The real call then finds its own error.
     fn read(&self, claimant: &mut Option<Claimant>) -> Option<Outcome> {
         let mut inputs = Inputs::default();
-        let (began, mut ours) = (Instant::now(), Duration::ZERO);
+        let (began, mut paused, mut recording) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         let text = self.cache.workspace.read_observed(&self.call, &mut |path, source| {
+            paused += self.give_way(claimant)?;
             let interrupted = Instant::now();
-            self.give_way(claimant)?;
             inputs.add(path, source, &self.cache.mappings)?;
-            ours += interrupted.elapsed();
+            recording += interrupted.elapsed();
             ControlFlow::Continue(())
         });
-        let cost = Sample { call: began.elapsed() - ours, check: Some(inputs.cost()) };
+        let ahead = Some(Overhead { recording, check: inputs.cost() });
+        let cost = Sample { call: began.elapsed() - paused - recording, ahead };
         // An I/O error in one file of a search may not come again, and no stamp would tell.
         let text = text.ok().filter(|text| !text.contains(UNSEARCHED))?;
         Some(Outcome { text, inputs, cost })
     }
 
-    /// Waits while a real read is running, unless a real call is waiting for this one.
-    fn give_way(&self, claimant: &mut Option<Claimant>) -> ControlFlow<()> {
+    /// Waits while a real read is running, unless a real call is waiting for this one. Says how long.
+    fn give_way(&self, claimant: &mut Option<Claimant>) -> ControlFlow<(), Duration> {
+        let began = Instant::now();
         while claimant.is_none() {
             let pause = if self.cache.real_call_running() { GIVE_WAY_STEP } else { Duration::ZERO };
+            let asleep = Instant::now();
             match self.inbox.recv_timeout(pause) {
                 Ok(arrived) => *claimant = Some(arrived),
                 Err(RecvTimeoutError::Timeout) if pause.is_zero() => break,
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => self.cache.paused(self.id, asleep.elapsed()),
                 Err(RecvTimeoutError::Disconnected) => return ControlFlow::Break(()),
             }
         }
-        ControlFlow::Continue(())
+        ControlFlow::Continue(began.elapsed())
     }
 }

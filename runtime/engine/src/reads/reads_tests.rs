@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use toolahead_model::reads::PENDING_MARKER;
 use toolahead_tools::{ToolCall, Workspace};
 
-use super::cost::{Costs, Sample};
+use super::cost::{Costs, Overhead, Sample};
 use super::*;
 
 const ON: Gate = Gate { enabled: true, threshold: 0.3 };
@@ -294,7 +294,8 @@ fn a_tool_rests_while_it_is_quick_or_its_check_costs_as_much() {
     let pays = |samples: &[(usize, u64, Option<u64>)]| {
         let mut costs = Costs::default();
         for &(times, call, check) in samples {
-            let sample = Sample { call: micros(call), check: check.map(micros) };
+            let ahead = check.map(micros).map(|check| Overhead { recording: check, check });
+            let sample = Sample { call: micros(call), ahead };
             (0..times).for_each(|_| costs.record(&search(), sample));
         }
         assert!(costs.pays(&list()), "each tool is judged by itself");
@@ -306,4 +307,13 @@ fn a_tool_rests_while_it_is_quick_or_its_check_costs_as_much() {
     assert!(pays(&[(3, 100_000, Some(30_000))]));
     assert!(!pays(&[(3, 100_000, Some(90_000)), (20, 100_000, None)]));
     assert!(pays(&[(3, 100_000, Some(90_000)), (32, 100_000, None)]), "it is tried again");
+}
+
+#[test]
+fn a_read_is_joined_once_its_lead_covers_its_overhead() {
+    let (mut costs, millis) = (Costs::default(), Duration::from_millis);
+    assert!(costs.worth_joining(&search(), Duration::ZERO));
+    let ahead = Some(Overhead { recording: millis(30), check: millis(10) });
+    costs.record(&search(), Sample { call: SLOW, ahead });
+    assert_eq!([39, 40].map(|lead| costs.worth_joining(&search(), millis(lead))), [false, true]);
 }
