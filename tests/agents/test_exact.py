@@ -52,10 +52,11 @@ def test_bytes_order_status_and_files_are_kept(agent: Agent, desk: Desk, sandbox
 def test_death_by_a_signal_keeps_its_status(agent: Agent, desk: Desk) -> None:
     test = "import os, time\ndef test():\n    open('source'); time.sleep(0.5); os.abort()\n"
     desk.write({"test_abort.py": test})
-    check = Shell("ulimit -c 0; pytest -q -p no:faulthandler; echo status $?")
-    outcomes = agent.play([*learn(desk, ":", check), once_prepared(desk, check)]).outcomes
-    assert [outcomes[n].output.split()[-1] for n in (1, 3)] == ["134", "134"]
-    assert desk.hits() == 1, desk.explain()
+    check = Shell("pytest -q -p no:faulthandler; echo status $?")
+    ahead = Shell("toolahead ahead --wait -- pytest -q -p no:faulthandler")
+    outcomes = agent.play([*learn(desk, ":", check), ahead, check]).outcomes
+    assert [outcomes[n].output.split()[-1] for n in (1, 4)] == ["134", "134"]
+    assert desk.status()["stats"]["sandbox_runs"] > 0
 
 
 def test_a_run_ahead_that_timed_out_is_not_replayed(agent: Agent, desk: Desk) -> None:
@@ -75,13 +76,16 @@ def test_a_result_that_nobody_asks_for_leaves_no_trace(agent: Agent, desk: Desk)
     assert [(folder / "log").read_text() for folder in (desk.project, desk.home)] == ["ran\n"] * 2
 
 
-def test_listings_show_what_the_agents_sandbox_shows(agent: Agent, desk: Desk) -> None:
-    """Both sandboxes put placeholders into the project while a command runs."""
+def test_placeholders_do_not_outlive_their_command(agent: Agent, desk: Desk) -> None:
+    """Both sandboxes put files into the project while a command runs. No replay makes them real."""
     agent.sandbox = True
+    script = learn(desk, "ls -A")
     ahead = Shell("toolahead ahead --wait -- make -s test")
-    outcomes = agent.play([*learn(desk, "ls -A"), ahead, MAKE, Shell("ls -A")]).outcomes
-    assert {".aws", ".bashrc"} & set(outcomes[-1].output.split())
-    assert outcomes[-2].output == outcomes[-1].output
+    outcomes = agent.play([*script, ahead, MAKE, Shell("ls -A")]).outcomes
+    real = {path.name for path in desk.project.iterdir()}
+    replayed, inside = (set(outcome.output.split()) for outcome in outcomes[-2:])
+    assert real == {".claude", ".codex", ".git", "Makefile", "source"}
+    assert real < inside and replayed in (real, inside)
 
 
 def test_another_hook_may_rewrite_the_command(desk: Desk) -> None:

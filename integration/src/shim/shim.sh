@@ -9,7 +9,8 @@
 __toolahead_line=${BASH_EXECUTION_STRING-${ZSH_EXECUTION_STRING-}}
 
 # Codex's outer shell only restores the environment, then starts the one that runs the command.
-case $__toolahead_line in __CODEX_SNAPSHOT*) return 0 ;; esac
+# Claude Code looks at its variables from a shell with other streams than a command's.
+case $__toolahead_line in __CODEX_SNAPSHOT* | *'--- claude-code-env-keys ---'*) return 0 ;; esac
 
 # Nested shells, and the commands themselves, see the BASH_ENV that they would without us.
 case ${BASH_ENV-} in *TOOLAHEAD_HOME*)
