@@ -1,12 +1,16 @@
 //! What this process would hand to a command.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, FileType};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, fstat, stat, umask};
+use signal_hook::consts::SIGPIPE;
 use toolahead_model::{Call, Miss, ResourceLimit, Streams};
+use toolahead_sandbox::process::is_ignored;
 
 /// The limits that make commands behave differently. The sandbox sets its own on processes and cores.
 const RESOURCES: [Resource; 6] = [
@@ -30,7 +34,19 @@ pub fn current_call(argv: Vec<String>, streams: Streams) -> Result<Call, Miss> {
         let (soft, hard) = getrlimit(resource).ok()?;
         Some(ResourceLimit { resource: resource as i32, soft, hard })
     });
-    Ok(Call { argv, cwd, env, umask: current_umask(), streams, limits: limits.collect() })
+    // Rust ignores SIGPIPE in us, and restores it for a child.
+    let ignored_signals =
+        (1..32).filter(|signal| *signal != SIGPIPE && is_ignored(*signal)).collect();
+    Ok(Call {
+        argv,
+        cwd,
+        env,
+        umask: current_umask(),
+        streams,
+        limits: limits.collect(),
+        descriptors: Vec::new(),
+        ignored_signals,
+    })
 }
 
 /// The umask can be read only by setting it, which must not happen while other threads make files.
@@ -50,14 +66,19 @@ pub fn shell_call(argv: Vec<String>) -> Result<(Call, Option<Miss>), Miss> {
         |stream: &dyn AsFd| fstat(stream.as_fd()).ok().map(|found| (found.st_dev, found.st_ino));
     let (stdout, stderr) = (identity(&io::stdout()), identity(&io::stderr()));
     let streams = if stdout == stderr { Streams::Merged } else { Streams::Separate };
+    let inherited = inherited_descriptors();
     let obstacle = if !stdin_is_null() {
         Some("stdin is not /dev/null".to_owned())
     } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
         Some("its output goes to a terminal".to_owned())
     } else {
-        inherited_descriptor().map(|number| format!("it inherits descriptor {number}"))
+        // A run's stand-in shows reads and writes, but not the uses of these.
+        let opaque = inherited.iter().find(|(_, kind)| kind.is_socket() || kind.is_dir());
+        opaque.map(|(number, _)| format!("it inherits a socket or a folder as descriptor {number}"))
     };
-    Ok((current_call(argv, streams)?, obstacle.map(Miss::NoCandidate)))
+    let call =
+        Call { descriptors: inherited.into_keys().collect(), ..current_call(argv, streams)? };
+    Ok((call, obstacle.map(Miss::NoCandidate)))
 }
 
 fn stdin_is_null() -> bool {
@@ -65,13 +86,11 @@ fn stdin_is_null() -> bool {
 }
 
 /// Must be called before this process opens anything itself.
-fn inherited_descriptor() -> Option<i32> {
-    let numbers: Vec<i32> = fs::read_dir("/dev/fd")
-        .ok()?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
+fn inherited_descriptors() -> BTreeMap<i32, FileType> {
+    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let numbers: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     // The listing's own descriptor is closed by now.
-    numbers
-        .into_iter()
-        .find(|number| *number > 2 && fs::metadata(format!("/dev/fd/{number}")).is_ok())
+    let open = |number| Some((number, fs::metadata(format!("/dev/fd/{number}")).ok()?.file_type()));
+    numbers.into_iter().filter(|number| *number > 2).filter_map(open).collect()
 }

@@ -39,6 +39,9 @@ pub struct Call {
     pub umask: u32,
     pub streams: Streams,
     pub limits: Vec<ResourceLimit>,
+    /// The numbers of its open descriptors besides the standard three, in order.
+    pub descriptors: Vec<i32>,
+    pub ignored_signals: Vec<i32>,
 }
 
 impl Call {
@@ -55,6 +58,12 @@ impl Call {
         }
         if self.umask != other.umask {
             return Some("the umask".to_owned());
+        }
+        if self.descriptors != other.descriptors {
+            return Some("the descriptors that it inherits".to_owned());
+        }
+        if self.ignored_signals != other.ignored_signals {
+            return Some("the signals that it ignores".to_owned());
         }
         if self.limits != other.limits {
             return Some("a resource limit (ulimit)".to_owned());

@@ -8,6 +8,8 @@ fn call(env: &[(&str, &str)]) -> Call {
         umask: 0o022,
         streams: Streams::Merged,
         limits: Vec::new(),
+        descriptors: Vec::new(),
+        ignored_signals: Vec::new(),
     }
 }
 

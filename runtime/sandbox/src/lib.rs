@@ -8,6 +8,7 @@ mod effects;
 mod findings;
 #[cfg(target_os = "linux")]
 mod fuse;
+mod inherited;
 mod job;
 mod launcher;
 #[cfg(target_os = "linux")]

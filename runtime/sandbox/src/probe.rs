@@ -89,6 +89,8 @@ fn trial_call() -> Call {
         umask: 0o022,
         streams: Streams::Merged,
         limits: Vec::new(),
+        descriptors: Vec::new(),
+        ignored_signals: Vec::new(),
     }
 }
 

@@ -18,6 +18,7 @@ use toolahead_snapshot::{self as snapshot, StatCache};
 
 use crate::effects::{Changed, Collector};
 use crate::findings::Findings;
+use crate::inherited::{self, StandIn};
 use crate::job::{Ending, Failure, Job, Order, Report, Step, Summary};
 use crate::launcher::{manifest_in, remove_abandoned, remove_tree, run_folder};
 use crate::places::profile_of;
@@ -54,9 +55,11 @@ pub fn supervise() -> ExitCode {
 
 fn serve_job() -> io::Result<()> {
     // Unbuffered, since the orders are polled.
-    let mut orders = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let job: Job = wire::receive(&mut stdin()?)?;
+    inherited::reserve(&job.call.descriptors)?;
+    let mut orders = stdin()?;
     let mut reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let job: Job = wire::receive(&mut orders)?;
     let started = Instant::now();
     let folder = run_folder(&job.runtime_dir, std::process::id());
     let held = create_folder(&folder).step(format_args!("create {}", folder.display()));
@@ -122,10 +125,15 @@ fn run(
         Evidence::Traced => None,
         Evidence::WholeWorkspace => Some(scan_workspace(job, &mut findings.tree())?),
     };
+    let stand_in = StandIn::install(folder, &job.call.descriptors)
+        .step("stand in for the caller's descriptors")?;
     let Some(executed) = execute(&Stage { job, folder, findings: &findings, orders })? else {
         return Ok((spoiled(&findings, None).unwrap_or_else(|| Ending::Failed(vanished())), None));
     };
     let Executed { status, watched: Watched { output, starved }, changes, sockets } = executed;
+    if let Some(taint) = stand_in.and_then(StandIn::taint) {
+        findings.taint(taint);
+    }
     if !status.success() && starved {
         findings.taint(Taint::Starved);
     }

@@ -115,6 +115,26 @@ fn an_inherited_descriptor(host: &Host) {
     });
 }
 
+fn a_leaked_descriptor_that_is_never_used(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "echo plain");
+        play.ahead("./t.sh 9</dev/null");
+        assert_eq!(play.hit("@ ./t.sh 9</dev/null").out(), "plain\n");
+    });
+}
+
+fn a_leaked_descriptor_that_is_used(host: &Host) {
+    for script in
+        ["echo extra >&3", "read line <&3; echo $line", "cat /dev/fd/3", "flock -n 3; echo $?"]
+    {
+        differential(host, |play| {
+            prepare(play, "echo data > data", script);
+            play.ahead("./t.sh 3<>/dev/null");
+            play.miss("@ ./t.sh 3<>data");
+        });
+    }
+}
+
 fn an_ignored_signal(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "kill -HUP $$; echo alive");
@@ -237,6 +257,8 @@ on_every_host!(
     streams_opened_by_name,
     input_on_stdin,
     an_inherited_descriptor,
+    a_leaked_descriptor_that_is_never_used,
+    a_leaked_descriptor_that_is_used,
     an_ignored_signal,
     the_callers_own_redirect_target,
     output_bytes_are_unchanged,

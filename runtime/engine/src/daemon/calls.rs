@@ -131,7 +131,13 @@ impl Calls {
                 name == "PWD" || made.call.lasting_value(name) != then.lasting_value(name)
             };
             env.extend(call.env.into_iter().filter(|(name, _)| is_own(name)));
-            (call.env, call.limits) = (env, now.limits.clone());
+            call = Call {
+                argv: call.argv,
+                cwd: call.cwd,
+                env,
+                streams: call.streams,
+                ..Call::clone(now)
+            };
         }
         call
     }

@@ -65,9 +65,10 @@ fn take_on_call(job: &Job) -> Result<(), Failure> {
     // A core would go to a handler outside. The kernel takes a limit of one byte to forbid that too.
     let _ =
         setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0));
-    for signal in (1..=libc::SIGRTMAX()).filter(|signal| crate::process::is_ignored(*signal)) {
-        // SAFETY: restoring the default action installs no code.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    for signal in 1..32 {
+        let ignored = job.call.ignored_signals.contains(&signal);
+        // SAFETY: neither action installs code.
+        unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
     }
     Ok(())
 }

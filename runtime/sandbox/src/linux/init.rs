@@ -59,13 +59,16 @@ impl<'a> Init<'a> {
     fn start(&mut self) -> Result<Pid, Failure> {
         prctl::set_pdeathsig(Signal::SIGKILL).step("tie the run to its supervisor")?;
         // Our copies of the supervisor's pipes would hide its death from the daemon, and from us.
-        close_all_but(&[
-            self.go.as_raw_fd(),
-            self.tell.as_raw_fd(),
-            self.devices.as_raw_fd(),
-            self.stdout.as_raw_fd(),
-            self.stderr.as_raw_fd(),
-        ]);
+        close_all_but(
+            &self.job.call.descriptors,
+            &[
+                self.go.as_raw_fd(),
+                self.tell.as_raw_fd(),
+                self.devices.as_raw_fd(),
+                self.stdout.as_raw_fd(),
+                self.stderr.as_raw_fd(),
+            ],
+        );
         self.go.read_exact(&mut [0]).step("wait for the supervisor")?;
         // No terminal, and no process group shared with anything outside.
         setsid().step("start a session")?;
@@ -175,10 +178,10 @@ fn tried_the_network() -> bool {
         })
 }
 
-fn close_all_but(kept: &[i32]) {
+fn close_all_but(inherited: &[i32], own: &[i32]) {
     let mut first = 0;
     let mut kept: Vec<u32> =
-        kept.iter().map(|number| *number as u32).chain([2, u32::MAX]).collect();
+        inherited.iter().chain(own).map(|number| *number as u32).chain([2, u32::MAX]).collect();
     kept.sort_unstable();
     for number in kept {
         if first < number {

@@ -151,6 +151,10 @@ impl Stop<'_> {
 
     pub(super) fn lock(&mut self, exclusive: bool) -> nix::Result<Decision> {
         if let Some(target) = self.resolve(DESCRIPTOR)? {
+            if self.tree[target.id].class == Class::Secret {
+                self.findings
+                    .taint(Taint::Differs("a lock on a descriptor that it inherits".to_owned()));
+            }
             *self.tree[target.id].lock.get_or_insert(exclusive) |= exclusive;
         }
         Ok(Decision::Allow)
