@@ -23,6 +23,6 @@ pub use locks::HeldLocks;
 pub use manifest::{load, save};
 pub use search::mentions;
 pub use stamp::{coarse_now, lstat, observe, same_identity, settle, stamp_of};
-pub use validate::{Caller, changed_input, is_placeholder, validate};
+pub use validate::{Caller, REDIRECT_GRACE, changed_input, is_placeholder, validate};
 pub use watcher::{Changes, Watcher};
 pub use whole::{Snapshot, StatCache};

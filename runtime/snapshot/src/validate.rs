@@ -8,16 +8,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
-use toolahead_model::{FileKind, Input, Listing, Location, Miss, Prepared, Seen, Stamp};
+use toolahead_model::{FileKind, Input, Listing, Location, Miss, Prepared, Seen, Stamp, Timestamp};
 
 use crate::hash::hash_file;
 use crate::listing::{entries, list};
 use crate::search::mentions;
-use crate::stamp::{lstat, observe, same_identity, stamp_of};
+use crate::stamp::{coarse_now, lstat, observe, same_identity, stamp_of};
 
+/// How long a new, empty file leaves a run alive: a shell makes `> log` before the call arrives.
+pub const REDIRECT_GRACE: Duration = Duration::from_millis(500);
 /// With fewer inputs a second thread costs more than it saves.
 const INPUTS_PER_THREAD: usize = 400;
 
@@ -55,6 +58,8 @@ pub struct Caller {
 struct Excuses<'a> {
     caller: &'a Caller,
     output: &'a Path,
+    /// Empty files made after this may be the redirect targets of a call that is on its way.
+    fresh_after: Option<Timestamp>,
 }
 
 /// Checks, with the rights of this process, that running the command now would read the same and
@@ -63,7 +68,7 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
     if prepared.inputs.is_empty() {
         return Err(Miss::SandboxFailed("the trace is empty".to_owned()));
     }
-    let excuses = Excuses { caller, output: &prepared.output.file };
+    let excuses = Excuses { caller, output: &prepared.output.file, fresh_after: None };
     let check_all = |inputs: &[Input]| inputs.iter().try_for_each(|input| check(input, &excuses));
     let threads = match prepared.inputs.len() / INPUTS_PER_THREAD {
         0 | 1 => 1,
@@ -92,7 +97,8 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
 /// The first of `inputs` that no longer holds: a reason to start again, not evidence for a hit.
 pub fn changed_input<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Miss> {
     let caller = Caller::default();
-    let excuses = Excuses { caller: &caller, output: Path::new("/dev/null") };
+    let fresh_after = Some(Timestamp(coarse_now().0 - REDIRECT_GRACE.as_nanos() as i128));
+    let excuses = Excuses { caller: &caller, output: Path::new("/dev/null"), fresh_after };
     inputs.into_iter().find_map(|input| check(input, &excuses).err())
 }
 
@@ -174,7 +180,9 @@ impl Excuses<'_> {
         let path = directory.join(name);
         let Ok(Some(stamp)) = lstat(&path) else { return false };
         let placeholder = is_placeholder(name);
-        let redirect = self.caller.redirects.contains(&(stamp.device, stamp.inode));
+        let redirect = self.caller.redirects.contains(&(stamp.device, stamp.inode))
+            || (stamp.kind == FileKind::File
+                && self.fresh_after.is_some_and(|time| stamp.ctime > time));
         (placeholder || redirect)
             && is_empty(&path, &stamp)
             && matches!(mentions(self.output, name.as_bytes()), Ok(false))

@@ -168,6 +168,13 @@ fn the_shared_temp_folder_works(host: &Host) {
     replays(host, "", script);
 }
 
+fn a_file_renamed_from_temp_into_the_workspace(host: &Host) {
+    let moved = "import os, tempfile\nfd, path = tempfile.mkstemp(); os.write(fd, b'one')";
+    replays(host, "echo old > a", &python(&format!("{moved}; os.close(fd); os.rename(path, 'a')")));
+    let written_later = python(&format!("{moved}; os.rename(path, 'a'); os.write(fd, b'two')"));
+    stays_exact(host, "", &written_later);
+}
+
 fn a_failing_run_has_effects_too(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "echo half > out; exit 3");
@@ -312,6 +319,7 @@ on_every_host!(
     odd_names_are_kept,
     files_in_temp_are_left_there,
     the_shared_temp_folder_works,
+    a_file_renamed_from_temp_into_the_workspace,
     a_failing_run_has_effects_too,
     a_write_outside_happens_once_for_each_call,
     a_denied_write_that_the_command_hides_still_counts,

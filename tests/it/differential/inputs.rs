@@ -53,6 +53,11 @@ fn an_mtime(host: &Host) {
     voided_by(host, setup, "[ a -nt b ] && echo rebuild", "touch a");
 }
 
+fn the_mtime_of_a_folder_that_make_depends_on(host: &Host) {
+    let setup = r"mkdir d; touch -d 2020-01-01 d; touch -d 2021-01-01 out; printf 'out: d\n\t@echo rebuilt\n' > Makefile";
+    voided_by(host, setup, "make -r", "touch d");
+}
+
 fn a_link_count(host: &Host) {
     voided_by(host, "touch a", "stat -c %h a", "ln a b");
 }
@@ -271,6 +276,7 @@ on_every_host!(
     the_execute_bit,
     the_mode_of_a_folder,
     an_mtime,
+    the_mtime_of_a_folder_that_make_depends_on,
     a_link_count,
     an_extended_attribute,
     a_new_empty_folder,

@@ -117,6 +117,10 @@ fn a_process_that_hides_its_memory(host: &Host) {
     });
 }
 
+fn a_write_to_its_own_settings_in_proc(host: &Host) {
+    stays_exact(host, "", "echo 100 > /proc/self/oom_score_adj; echo $?");
+}
+
 fn looking_at_other_processes(host: &Host) {
     differential(host, |play| {
         let gate = Gate::new();
@@ -176,6 +180,7 @@ on_every_host!(
     a_seccomp_listener_of_its_own,
     a_caller_that_may_not_open_sockets,
     a_process_that_hides_its_memory,
+    a_write_to_its_own_settings_in_proc,
     looking_at_other_processes,
     a_child_that_outlives_the_command,
     secrets_are_read_by_real_runs_only,

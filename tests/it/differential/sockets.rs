@@ -35,6 +35,17 @@ own.sendto(b'hello', own.getsockname()); print(own.recv(5))";
     with_loopback(host, script);
 }
 
+fn a_datagram_that_nobody_in_the_run_receives(host: &Host) {
+    let script = "import os\nfrom socket import *
+gone = socket(type=SOCK_DGRAM); gone.bind(('127.0.0.1', 0)); address = gone.getsockname(); gone.close()
+sender = socket(type=SOCK_DGRAM); sender.connect(address); os.write(sender.fileno(), b'hello')";
+    super::never_replays(host, "", &python(script));
+}
+
+fn the_table_of_listeners(host: &Host) {
+    super::never_replays(host, "", "cat /proc/net/tcp > /dev/null");
+}
+
 fn its_own_unix_socket_in_temp(host: &Host) {
     let start = "import os\nfrom socket import *\npath = os.environ['TMPDIR'] + '/s'
 server, client = socket(AF_UNIX), socket(AF_UNIX); server.bind(path)";
@@ -129,6 +140,8 @@ fn a_fifo_that_another_process_feeds(host: &Host) {
 on_every_host!(
     its_own_tcp_server,
     its_own_udp_socket,
+    a_datagram_that_nobody_in_the_run_receives,
+    the_table_of_listeners,
     its_own_unix_socket_in_temp,
     a_server_outside_is_called_by_real_runs_only,
     a_unix_server_outside_is_called_by_real_runs_only,

@@ -119,6 +119,8 @@ pub struct Engine {
     started: Instant,
     last_visit: Instant,
     next_housekeeping: Instant,
+    /// An empty file appeared, which voids no run until it has proved to be no redirect target.
+    second_look: bool,
     policy: LoadedPolicy,
     predictor: Predictor,
     historian: Sender<History>,
@@ -172,6 +174,7 @@ impl Engine {
             started,
             last_visit: started,
             next_housekeeping: started + HOUSEKEEPING,
+            second_look: false,
             historian,
             metrics: Metrics::default(),
             calls: Calls::default(),
@@ -242,6 +245,9 @@ impl Engine {
     fn keep_house(&mut self) -> bool {
         self.next_housekeeping = Instant::now() + HOUSEKEEPING;
         self.expire();
+        if std::mem::take(&mut self.second_look) {
+            self.recheck_runs();
+        }
         self.helpers.retain(|helper| !helper.is_finished());
         self.generations.follow_workspace(&self.options.tuning, &self.handle);
         let idle =

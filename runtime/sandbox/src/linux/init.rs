@@ -135,7 +135,7 @@ impl<'a> Init<'a> {
         }) {
             taints.push(Taint::WroteOutside(left.path().display().to_string()));
         }
-        if self.job.host.evidence != Evidence::Traced && tried_the_network() {
+        if tried_the_network(self.job.host.evidence) {
             taints.push(Taint::Network("an address that was not its own".to_owned()));
         }
         Message::Ended { status, taints }
@@ -166,15 +166,22 @@ fn survivor() -> Option<String> {
     Some(names.next().unwrap_or_default().trim_end().to_owned())
 }
 
-/// The private loopback counts each connection that nothing answered.
-fn tried_the_network() -> bool {
-    let counters = fs::read_to_string("/proc/net/snmp").unwrap_or_default();
-    let lines: Vec<&str> = counters.lines().collect();
+/// The private loopback counts what nothing answered. The tracer judges connections better, but
+/// does not see a datagram that is sent with `write`.
+fn tried_the_network(evidence: Evidence) -> bool {
+    let telling: &[&str] = match evidence {
+        Evidence::Traced => &["NoPorts"],
+        Evidence::WholeWorkspace => &["NoPorts", "OutNoRoutes", "AttemptFails"],
+    };
+    let [four, six] = ["snmp", "snmp6"]
+        .map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
+    let lines: Vec<&str> = four.lines().collect();
+    let named = lines.chunks_exact(2).flat_map(|pair| pair[0].split(' ').zip(pair[1].split(' ')));
     let mut named =
-        lines.chunks_exact(2).flat_map(|pair| pair[0].split(' ').zip(pair[1].split(' ')));
+        named.chain(six.lines().filter_map(|line| line.split_once(char::is_whitespace)));
     lines.is_empty()
         || named.any(|(name, count)| {
-            ["OutNoRoutes", "AttemptFails", "NoPorts"].contains(&name) && count != "0"
+            telling.iter().any(|end| name.ends_with(end)) && count.trim() != "0"
         })
 }
 

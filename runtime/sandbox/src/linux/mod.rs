@@ -85,7 +85,9 @@ pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
     let names_stranger =
         |name: &&str| mentions(&watched.output.file, name.as_bytes()).unwrap_or(true);
     if !cell.maps_everyone()
-        && [" nobody nogroup ", " nobody nobody ", "65534(no"].iter().any(names_stranger)
+        && ["65534", "nogroup", "nobody nobody", "nobody:nobody", "nobody\n"]
+            .iter()
+            .any(names_stranger)
     {
         findings.taint(Taint::Differs(
             "it shows the owner of a file that is not the user's".to_owned(),

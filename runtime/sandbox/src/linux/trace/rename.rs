@@ -1,13 +1,15 @@
 //! Overlayfs refuses to rename a folder that has a lower part. Rebuilding it in the upper layer
-//! first lets the run's own call succeed.
+//! first lets the run's own call succeed. Nor can a file be renamed from one overlay to another,
+//! as from temp into the workspace, so we move it.
 //!
 //! The run is not trusted to keep still, so all of this goes by descriptors and follows no link.
 
 use std::ffi::{CString, OsStr};
-use std::fs::{File, FileTimes};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -16,6 +18,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use toolahead_model::{FileKind, Seen, Taint};
 use toolahead_profiles::Class;
+use xattr::FileExt;
 
 use super::Stop;
 use crate::tree::NodeId;
@@ -70,13 +73,54 @@ impl Stop<'_> {
         Ok(())
     }
 
+    /// Fails, with nothing changed, if anyone could tell the copy from the file.
+    pub(super) fn move_between_overlays(&self, from: NodeId, to: NodeId) -> io::Result<()> {
+        let (from, to) = (self.tree[from].path(), self.tree[to].path());
+        if self.view.shadow.is_some() || self.is_held_open(from) {
+            return Err(Errno::EXDEV.into());
+        }
+        let ((from_folder, from_name), (to_folder, to_name)) =
+            (self.folder_of(from)?, self.folder_of(to)?);
+        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let mut source = File::from(openat(&from_folder, from_name, flags, Mode::empty())?);
+        let metadata = source.metadata()?;
+        if !metadata.is_file() || metadata.nlink() > 1 || source.list_xattr()?.next().is_some() {
+            return Err(Errno::EXDEV.into());
+        }
+        let flags = flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+        let mut copy = File::from(openat(&to_folder, SPARE_NAME, flags, Mode::S_IRUSR)?);
+        let moved = io::copy(&mut source, &mut copy)
+            .and_then(|_| copy_metadata(&metadata, &copy))
+            .and_then(|()| Ok(renameat(&to_folder, SPARE_NAME, &to_folder, to_name)?));
+        let (folder, name) = if moved.is_ok() {
+            (&from_folder, from_name)
+        } else {
+            (&to_folder, SPARE_NAME.as_ref())
+        };
+        moved.and(Ok(unlinkat(folder, name, UnlinkatFlags::NoRemoveDir)?))
+    }
+
+    fn is_held_open(&self, path: &Path) -> bool {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let processes = entries(self.view.locate(Path::new("/proc")));
+        let mut descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
+        descriptors
+            .any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|open| open == path))
+    }
+
+    /// The folder in the view that holds `path`, and its name there.
+    fn folder_of<'p>(&self, path: &'p Path) -> io::Result<(File, &'p OsStr)> {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            return Err(Errno::EBUSY.into());
+        };
+        let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS;
+        let how = OpenHow::new().flags(FOLDER).resolve(resolve);
+        Ok((File::from(openat2(&self.view.root, folder, how)?), name))
+    }
+
     fn rebuild(&mut self, id: NodeId) -> io::Result<()> {
         let path = self.tree[id].path().to_owned();
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-        let how = OpenHow::new()
-            .flags(FOLDER)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
-        let parent = File::from(openat2(&self.view.root, parent, how)?);
+        let (parent, name) = self.folder_of(&path)?;
         let mut budget = MOST_ENTRIES;
         self.move_folder(id, (&parent, name), (&parent, SPARE_NAME.as_ref()), &mut budget)?;
         Ok(renameat(&parent, SPARE_NAME, &parent, name)?)
@@ -121,9 +165,13 @@ impl Stop<'_> {
             }
             self.tree[child].replaced = true;
         }
-        fchown(&copy, Some(metadata.uid()), Some(metadata.gid()))?;
-        copy.set_permissions(metadata.permissions())?;
-        copy.set_times(FileTimes::new().set_modified(metadata.modified()?))?;
+        copy_metadata(&metadata, &copy)?;
         Ok(unlinkat(from.0, from.1, UnlinkatFlags::RemoveDir)?)
     }
+}
+
+fn copy_metadata(metadata: &Metadata, copy: &File) -> io::Result<()> {
+    fchown(copy, Some(metadata.uid()), Some(metadata.gid()))?;
+    copy.set_permissions(metadata.permissions())?;
+    copy.set_modified(metadata.modified()?)
 }

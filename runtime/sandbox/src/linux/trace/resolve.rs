@@ -209,6 +209,20 @@ impl Stop<'_> {
             self.findings.taint(Taint::Differs(format!("process {pid}")));
         }
         let within = if names.get(1) == Some(&"task") { 3 } else { 1 };
+        let is_table =
+            |name: &&str| ["tcp", "udp", "unix"].iter().any(|table| name.starts_with(table));
+        if names[0] == "sysvipc"
+            || (names.contains(&"net") && names[0] != "sys" && names.last().is_some_and(is_table))
+        {
+            self.findings.taint(Taint::Differs(format!("/proc/{}", names.join("/"))));
+        }
+        // Runtimes name their threads this way, and do not mind a refusal.
+        if self.opens_for_writing()
+            && names.last() != Some(&"comm")
+            && !names.iter().any(|name| ["fd", "cwd", "root"].contains(name))
+        {
+            self.findings.taint(Taint::WroteOutside(format!("/proc/{}", names.join("/"))));
+        }
         let end = match names.get(within..) {
             Some(["cwd" | "root" | "exe", ..]) => within + 1,
             Some(["fd", _, ..]) => within + 2,
@@ -231,6 +245,15 @@ impl Stop<'_> {
         let onward =
             rest.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b".")).skip(end);
         Ok(target.map(|target| joined(target, &onward.collect::<Vec<_>>().join(&b'/'))))
+    }
+
+    fn opens_for_writing(&self) -> bool {
+        let flags = match self.name {
+            "open" => self.int(1),
+            "openat" => self.int(2),
+            name => return name == "creat",
+        };
+        flags & libc::O_ACCMODE != libc::O_RDONLY
     }
 
     /// What to do about a path that the view hides, if it is one.

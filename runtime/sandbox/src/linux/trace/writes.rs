@@ -29,6 +29,8 @@ pub struct Write {
     acts: Vec<(NodeId, Act)>,
     /// The other end of a rename or link.
     source: Option<NodeId>,
+    /// It is a plain rename of a regular file, which we can do for it between two overlays.
+    moves_file: bool,
 }
 
 impl Stop<'_> {
@@ -82,7 +84,14 @@ impl Stop<'_> {
                 _ => self.tree.note_opened(moved.id),
             }
         }
-        Ok(self.writing(&[(to, Act::Replace), (from, Act::Replace)], Some(from.id)))
+        let mut decision = self.writing(&[(to, Act::Replace), (from, Act::Replace)], Some(from.id));
+        if let Decision::Await(Pending::Write(write)) = &mut decision {
+            let replaces =
+                to.kind == Some(FileKind::File) && (self.name != "renameat2" || self.int(4) == 0);
+            write.moves_file =
+                from.kind == Some(FileKind::File) && !exchanges && (to.kind.is_none() || replaces);
+        }
+        Ok(decision)
     }
 
     pub(super) fn link(&mut self, from: Place, to: Place) -> nix::Result<Decision> {
@@ -124,7 +133,7 @@ impl Stop<'_> {
             self.tree[target.id].touched |= *act != Act::WriteIn;
         }
         let acts = acts.iter().map(|(target, act)| (target.id, *act)).collect();
-        Decision::Await(Pending::Write(Write { acts, source }))
+        Decision::Await(Pending::Write(Write { acts, source, moves_file: false }))
     }
 
     /// Only an empty folder can be removed or replaced.
@@ -142,6 +151,13 @@ impl Stop<'_> {
             return Ok(());
         };
         let (id, act) = write.acts[0];
+        if let (Errno::EXDEV, true, Some(source)) = (errno, write.moves_file, write.source)
+            && self.live_device(source) == self.live_device(id)
+            && self.move_between_overlays(source, id).is_ok()
+        {
+            self.tracee.set_result(Ok(0))?;
+            return self.wrote(write, Ok(0));
+        }
         let node = &self.tree[id];
         let interfered = match errno {
             Errno::EROFS => return self.refused_outside(write),
