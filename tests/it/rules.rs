@@ -92,3 +92,25 @@ fn trust_shows_what_will_run_and_records_the_hash_of_the_bytes() {
     assert!(world.toolahead(&["untrust"]).ok().contains("no longer trusted"));
     assert_eq!(world.read("../outside/trust.json"), "{}\n");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_classes_of_path_in_toolahead_toml_reach_the_sandbox() {
+    let world = World::new();
+    let config = "[sandbox]\nread_only = ['migrations']\nsecret = ['.env']\nscratch = ['~/noise']\ncache = ['~/store']";
+    world.write("toolahead.toml", config);
+    world.sh("mkdir migrations ~/noise ~/store; echo key >.env");
+    world.toolahead(&["allow", "--any"]).ok();
+    let _daemon = world.serve();
+    let is_hit = |script: &str| {
+        world.ahead(&["sh", "-c", script]);
+        world.counting(|| world.run(&["sh", "-c", script])).1
+    };
+    assert!(is_hit("touch plain"), "{}", world.why());
+    for script in ["touch migrations/a", "cat .env", "touch ~/noise/a", "touch ~/store/a"] {
+        assert!(!is_hit(script), "{script}");
+    }
+    world.toolahead(&["trust"]).ok();
+    assert!(is_hit("touch ~/noise/b ~/store/b"), "{}", world.why());
+    assert!(world.home().join("store/b").exists() && !world.home().join("noise/b").exists());
+}

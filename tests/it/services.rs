@@ -235,6 +235,21 @@ fn a_manual_service_starts_for_its_command_and_a_slow_one_is_left_running() {
 }
 
 #[test]
+fn a_manual_service_starts_when_its_command_is_predicted() {
+    let (site, daemon) = Site::served(&format!("{SERVER}prewarm = 'manual'"));
+    site.world.write("e2e.sh", "#!/bin/sh\n");
+    for _ in 0..2 {
+        site.edit("a.js");
+        assert!(site.world.run(&["./e2e.sh"]).status.success());
+    }
+    drop(daemon);
+    let _daemon = site.world.serve();
+    site.edit("a.js");
+    site.wait_for_state("ready");
+    assert_eq!(site.world.stat("sandbox_runs"), 0);
+}
+
+#[test]
 fn the_declared_timeout_bounds_a_wait() {
     let (site, _daemon) =
         Site::served("command = 'sleep 600'\nready.command = 'test -f up'\ntimeout = 0.3");

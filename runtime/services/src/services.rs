@@ -83,8 +83,12 @@ impl Services {
     /// Starts what a predicted call requires.
     pub fn predicted(&self, argv: &[String]) {
         let inner = self.current();
-        if let Admission::Declared(declared) = inner.loaded.policy.admit(argv, Isolation::Off) {
-            inner.start(&declared.requires);
+        if !inner.active.is_empty()
+            && let Admission::Declared(declared) = inner.loaded.policy.admit(argv, Isolation::Off)
+        {
+            // Predictions are frequent, and must not have the user's own server probed each time.
+            let supervisors = declared.requires.iter().filter_map(|name| inner.supervisor(name));
+            supervisors.filter(|it| it.status().state != State::Ready).for_each(|it| it.start());
         }
     }
 

@@ -88,8 +88,15 @@ impl Engine {
 
     fn find_run(&mut self, id: ClaimId, check: Check, call: &Call) -> Result<RunId, Miss> {
         if let Err(miss) = self.admit(&check.argv) {
-            if matches!(self.admission(&check.argv), Admission::Declared(_)) {
+            if let Admission::Declared(declared) = self.admission(&check.argv) {
                 self.metrics.count(Counter::ExternalDiverted);
+                // It never runs ahead, but its services start when it is predicted. Its caller
+                // will not report how it ended.
+                let is_owner = self.claims.get(&id).is_some_and(|it| it.trust == Trust::Owner);
+                if !declared.requires.is_empty() && (is_owner || self.calls.hook_saw(&check.argv)) {
+                    self.tell_predictor(Observation::Ran { check, ok: true, wall: None });
+                    self.save_history();
+                }
             }
             return Err(miss);
         }

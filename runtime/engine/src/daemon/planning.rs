@@ -66,6 +66,8 @@ impl Engine {
         let busy = self.claims.values().any(|claim| claim.is_heavy())
             || kept.iter().any(|run| run.is_in_progress());
         let admitted = |check: &Check| {
+            // Asked only of likely checks.
+            self.handle.services.predicted(&check.argv);
             self.calls.can_make(check)
                 && self
                     .admit(&check.argv)
