@@ -53,6 +53,8 @@ pub struct Listing {
     pub ctime: Option<Timestamp>,
     /// Sorted entries, each a type byte, the name and a NUL.
     pub entries: Vec<u8>,
+    /// It was listed by a program that reports any new entry, as git does.
+    pub reported: bool,
 }
 
 /// The live state of a path when a run first used it.
@@ -104,8 +106,8 @@ pub enum Mtime {
 pub enum Change {
     /// Removed. What was below a directory has effects of its own.
     Removed,
-    /// A new directory, or a new mode for one.
-    Directory { mode: u32 },
+    /// A new directory, or a new mode for one. It has an mtime if the run chose one.
+    Directory { mode: u32, mtime: Option<Timestamp> },
     /// A file, link or FIFO that takes the place of whatever was there.
     Replaced {
         #[serde(with = "raw_path")]

@@ -23,7 +23,7 @@ pub enum Found {
     Nothing,
     /// An opaque folder hides all that the live one holds.
     Folder {
-        mode: u32,
+        stamp: Stamp,
         opaque: bool,
     },
     /// `metadata` is as the run left it.
@@ -67,7 +67,7 @@ impl Collector<'_> {
             let live_folder = live.filter(|stamp| stamp.kind == FileKind::Directory);
             match found {
                 Found::Nothing => self.remove(id, &mut removed),
-                Found::Folder { mode, opaque } => {
+                Found::Folder { stamp, opaque } => {
                     if live_folder.is_none() {
                         self.remove(id, &mut removed);
                     }
@@ -81,8 +81,11 @@ impl Collector<'_> {
                             self.remove(child, &mut removed);
                         }
                     }
-                    if live_folder.is_none_or(|stamp| stamp.mode != mode) {
-                        folders.push((id, Change::Directory { mode }));
+                    // A folder that was moved here keeps its time, as one that was given a time does.
+                    let was_moved = live_folder.is_none() && stamp.mtime < self.started;
+                    let mtime = (was_moved || self.tree[id].retimed).then_some(stamp.mtime);
+                    if mtime.is_some() || live_folder.is_none_or(|live| live.mode != stamp.mode) {
+                        folders.push((id, Change::Directory { mode: stamp.mode, mtime }));
                     }
                 }
                 Found::Entry { staged, metadata } => {
@@ -182,7 +185,7 @@ impl Collector<'_> {
                 if same_stamp && grown && same_attributes(node.path(), &file.staged) {
                     continue;
                 }
-                self.check_other_links(file.id, live);
+                self.check_other_links(file.id);
             }
             changed.push((file, kept));
         }
@@ -205,14 +208,8 @@ impl Collector<'_> {
     }
 
     /// A copy-up splits hard links, so the run did not see its write under the file's other names.
-    fn check_other_links(&self, id: NodeId, live: &Stamp) {
-        let same_file = |other: NodeId| {
-            let found = self.tree[other].live();
-            other != id
-                && found
-                    .is_some_and(|stamp| (stamp.device, stamp.inode) == (live.device, live.inode))
-        };
-        if self.tree[id].live_links > 1 && self.tree.ids().any(same_file) {
+    fn check_other_links(&self, id: NodeId) {
+        if self.tree.other_links(id).next().is_some() {
             let path = self.tree[id].path().display();
             self.findings
                 .taint(Taint::Differs(format!("it changed {path} and used another link to it")));

@@ -8,7 +8,7 @@ use std::ops::{Index, IndexMut};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use toolahead_model::{FileKind, Input, Miss, Seen, Stamp};
+use toolahead_model::{FileKind, Input, Listing, Miss, Seen, Stamp};
 use toolahead_profiles::{Class, Classes, Profile};
 use toolahead_snapshot as snapshot;
 
@@ -39,6 +39,8 @@ pub struct Node {
     pub written: bool,
     /// A program that goes by times looked at this folder.
     pub dated: bool,
+    /// The run set its mtime.
+    pub retimed: bool,
     /// The run locked it; true if exclusively.
     pub lock: Option<bool>,
 }
@@ -57,6 +59,16 @@ impl Node {
 
     pub fn live_kind(&self) -> Option<FileKind> {
         self.live().map(|stamp| stamp.kind)
+    }
+
+    pub fn is_reported(&self) -> bool {
+        matches!(&self.input.seen, Seen::Present { listing: Some(listing), .. } if listing.reported)
+    }
+
+    pub fn mark_reported(&mut self) {
+        if let Seen::Present { listing: Some(listing), .. } = &mut self.input.seen {
+            listing.reported = true;
+        }
     }
 
     fn is_opened(&self) -> bool {
@@ -140,6 +152,7 @@ impl Tree {
             replaced: false,
             written: false,
             dated: false,
+            retimed: false,
             lock: None,
         };
         if !implied && let Err(cause) = look_at(&mut node) {
@@ -147,6 +160,13 @@ impl Tree {
         }
         self.nodes.push(node);
         NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// The other names under which the run has used the same live file.
+    pub fn other_links(&self, id: NodeId) -> impl Iterator<Item = &Node> {
+        let identity = |node: &Node| node.live().map(|stamp| (stamp.device, stamp.inode));
+        let others = self.ids().filter(move |other| *other != id && self[id].live_links > 1);
+        others.map(|other| &self[other]).filter(move |other| identity(other) == identity(&self[id]))
     }
 
     /// Whether a change of the live path voids the run.
@@ -244,7 +264,8 @@ impl Tree {
         {
             return Some(changed_meanwhile(path));
         }
-        (*opened, *listing) = (true, Some(Box::new(now)));
+        let reported = listing.as_ref().is_some_and(|then| then.reported);
+        (*opened, *listing) = (true, Some(Box::new(Listing { reported, ..now })));
         None
     }
 }

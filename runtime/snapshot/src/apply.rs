@@ -79,8 +79,9 @@ impl Applier<'_> {
         }
         // Last and from the inside, since a folder may end up read-only.
         for effect in effects.iter().rev() {
-            if let Change::Directory { mode } = effect.change {
-                self.set_mode(&effect.path, mode).map_err(|cause| failed(effect, cause))?;
+            if let Change::Directory { mode, mtime } = effect.change {
+                self.finish_folder(&effect.path, mode, mtime)
+                    .map_err(|cause| failed(effect, cause))?;
             }
         }
         Ok(())
@@ -148,7 +149,7 @@ impl Applier<'_> {
                 }
                 unlinked => Ok(unlinked?),
             },
-            Change::Directory { mode } => match mkdirat(folder, name, to_mode(mode | 0o700)) {
+            Change::Directory { mode, .. } => match mkdirat(folder, name, to_mode(mode | 0o700)) {
                 Err(Errno::EEXIST) => Ok(()),
                 made => Ok(made?),
             },
@@ -222,16 +223,24 @@ impl Applier<'_> {
         }
     }
 
-    fn set_mode(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+    fn finish_folder(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        mtime: Option<Timestamp>,
+    ) -> io::Result<()> {
         let (folder, name) = self.destinations.parent(path)?;
         let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        Ok(fchmod(openat(folder, name, flags, Mode::empty())?, to_mode(mode))?)
+        let folder = openat(folder, name, flags, Mode::empty())?;
+        if let Some(mtime) = mtime {
+            futimens(&folder, &TimeSpec::UTIME_OMIT, &to_time(mtime))?;
+        }
+        Ok(fchmod(folder, to_mode(mode))?)
     }
 
     fn new_time(&self, mtime: Mtime) -> Option<TimeSpec> {
         let Mtime::Claim { less } = mtime else { return None };
-        let nanoseconds = self.claimed.0 - i128::from(less);
-        Some(TimeSpec::new((nanoseconds / 1_000_000_000) as _, (nanoseconds % 1_000_000_000) as _))
+        Some(to_time(Timestamp(self.claimed.0 - i128::from(less))))
     }
 }
 
@@ -256,6 +265,11 @@ fn copy_attributes(source: &File, copy: &File, metadata: &Metadata) -> io::Resul
 
 fn mtime_of(metadata: &Metadata) -> TimeSpec {
     TimeSpec::new(metadata.mtime(), metadata.mtime_nsec())
+}
+
+fn to_time(Timestamp(nanoseconds): Timestamp) -> TimeSpec {
+    const SECOND: i128 = 1_000_000_000;
+    TimeSpec::new(nanoseconds.div_euclid(SECOND) as _, nanoseconds.rem_euclid(SECOND) as _)
 }
 
 fn to_mode(mode: u32) -> Mode {

@@ -32,7 +32,7 @@ pub fn list(directory: &Path) -> io::Result<Listing> {
         entries.extend(name);
         entries.push(0);
     }
-    Ok(Listing { ctime, entries })
+    Ok(Listing { ctime, entries, reported: false })
 }
 
 /// Each entry's type byte (`f`, `d`, `l` or `s`) and name.

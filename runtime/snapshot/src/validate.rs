@@ -48,7 +48,7 @@ pub fn is_placeholder(name: &OsStr) -> bool {
 }
 
 /// What the caller's own presence adds to directories. Listings excuse that and placeholders,
-/// unless the output names them.
+/// unless the output would name them.
 #[derive(Default)]
 pub struct Caller {
     /// Device and inode of the files that the caller's stdout and stderr are redirected to.
@@ -164,28 +164,39 @@ fn check_listing(
     let changed = |name: &OsStr, how: &str| {
         Err(Miss::InputChanged(format!("{} {how} a listed folder", path.join(name).display())))
     };
+    let listed = then;
     let then: BTreeSet<_> = entries(then).collect();
     let now: BTreeSet<_> = entries(now).collect();
     if let Some((_, name)) = then.difference(&now).next() {
         return changed(name, "left");
     }
-    match now.difference(&then).find(|(_, name)| !excuses.covers(path, name)) {
+    match now.difference(&then).find(|(_, name)| !excuses.covers(path, listed, name)) {
         Some((_, name)) => changed(name, "appeared in"),
         None => Ok(()),
     }
 }
 
 impl Excuses<'_> {
-    fn covers(&self, directory: &Path, name: &OsStr) -> bool {
+    fn covers(&self, directory: &Path, listed: &Listing, name: &OsStr) -> bool {
         let path = directory.join(name);
         let Ok(Some(stamp)) = lstat(&path) else { return false };
         let placeholder = is_placeholder(name);
         let redirect = self.caller.redirects.contains(&(stamp.device, stamp.inode))
             || (stamp.kind == FileKind::File
                 && self.fresh_after.is_some_and(|time| stamp.ctime > time));
-        (placeholder || redirect)
-            && is_empty(&path, &stamp)
-            && matches!(mentions(self.output, name.as_bytes()), Ok(false))
+        (placeholder || redirect) && is_empty(&path, &stamp) && !self.would_name(listed, name)
+    }
+
+    /// Whether a real run's output would name the new entry. This run's cannot, but it shows the
+    /// listing if it names every entry like it: hidden ones, or the rest.
+    fn would_name(&self, listed: &Listing, new: &OsStr) -> bool {
+        let is_named = |name: &OsStr| mentions(self.output, name.as_bytes()).unwrap_or(true);
+        let is_hidden = |name: &OsStr| name.as_bytes().starts_with(b".");
+        let names = || entries(listed).map(|(_, name)| name);
+        let hidden = is_hidden(new) && names().any(is_hidden);
+        listed.reported
+            || is_named(new)
+            || names().filter(|name| is_hidden(name) == hidden).all(is_named)
     }
 }
 

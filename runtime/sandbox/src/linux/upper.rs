@@ -7,6 +7,8 @@ use std::path::Path;
 
 use toolahead_model::Taint;
 
+use toolahead_snapshot::stamp_of;
+
 use super::roots::Root;
 use crate::effects::{Changed, Found};
 use crate::findings::Findings;
@@ -32,7 +34,7 @@ pub fn changes(roots: &[Root]) -> io::Result<Vec<Changed>> {
                 }
                 let opaque =
                     xattr::get(&staged, "user.overlay.opaque")?.is_some_and(|value| value == b"y");
-                Found::Folder { mode: metadata.mode() & 0o7777, opaque }
+                Found::Folder { stamp: stamp_of(&metadata), opaque }
             } else if metadata.file_type().is_char_device() {
                 Found::Nothing
             } else {
@@ -73,7 +75,7 @@ pub fn layer_changes(layer: &Layer, findings: &Findings) -> io::Result<Vec<Chang
                     let entries = layer.list(&path)?.into_iter();
                     pending.extend(entries.map(|entry| (path.join(entry.name), place)));
                 }
-                Found::Folder { mode: metadata.mode() & 0o7777, opaque }
+                Found::Folder { stamp: stamp_of(&metadata), opaque }
             }
             Ok(metadata) => Found::Entry { staged, metadata },
         };

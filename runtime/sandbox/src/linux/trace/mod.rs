@@ -282,6 +282,7 @@ impl Stop<'_> {
                     self.int(index)
                 }),
             ),
+            Operation::OpenHow(place) => self.open_how(place),
             Operation::Execute(place) => self.execute(place),
             Operation::List(place) => self.list(place),
             Operation::MakeFolder(place) => self.make(place, true),

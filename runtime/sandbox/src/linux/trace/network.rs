@@ -27,6 +27,9 @@ pub struct Network {
     own_names: HashSet<Vec<u8>>,
     /// Ports that it called too early, as a test does while its own server starts.
     unanswered: BTreeSet<u16>,
+    /// Sockets made, less those of known probes, whose makers do not mind a refusal.
+    unix_made: i64,
+    internet_made: i64,
 }
 
 impl Network {
@@ -37,21 +40,27 @@ impl Network {
             own_ports: HashSet::new(),
             own_names: HashSet::new(),
             unanswered: BTreeSet::new(),
+            unix_made: 0,
+            internet_made: 0,
         }
     }
 
-    pub fn finish(self, findings: &Findings) -> Sockets {
+    pub fn finish(mut self, findings: &Findings) -> Sockets {
         if let Some(port) = self.unanswered.iter().find(|port| !self.sockets.ports.contains(port)) {
             findings.taint(Taint::Network(format!(
                 "port {port} on loopback, where it has no server of its own"
             )));
         }
+        self.sockets.unix |= self.unix_made > 0;
+        self.sockets.internet |= self.internet_made > 0;
         self.sockets
     }
 
     /// Decided by registers alone, so this one is a guarantee.
     pub(super) fn socket(&mut self, stop: &mut Stop) -> nix::Result<Decision> {
         let (kind, flags) = (stop.int(1) & 0xf, stop.int(1) & !0xf);
+        self.unix_made += i64::from(stop.int(0) == libc::AF_UNIX);
+        self.internet_made += i64::from([libc::AF_INET, libc::AF_INET6].contains(&stop.int(0)));
         Ok(match (stop.int(0), stop.int(2)) {
             (libc::AF_UNIX, _) if self.closes_unix_sockets => {
                 // It gets a socket that reaches nothing, so that we still learn what it was for.
@@ -82,8 +91,8 @@ impl Network {
     pub(super) fn bind(&mut self, stop: &mut Stop) -> nix::Result<Decision> {
         match read_address(stop, stop.arguments[1], stop.int(2))? {
             Address::Internet(address) => {
-                // urllib3 binds to learn whether there is IPv6, and does not mind a refusal.
-                self.sockets.internet |= address.port() != 0;
+                // urllib3 does this on import, to learn whether there is IPv6.
+                self.internet_made -= i64::from(address == (Ipv6Addr::LOCALHOST, 0).into());
                 if address.port() != 0 && self.own_ports.insert(address.port()) {
                     self.sockets.ports.push(address.port());
                 }
@@ -172,6 +181,15 @@ impl Network {
     fn reach_path(&mut self, stop: &mut Stop, path: Vec<u8>) -> nix::Result<Decision> {
         let Some(target) = stop.resolve_from(None, path, true)? else { return Ok(Decision::Allow) };
         let node = &stop.tree[target.id];
+        // glibc asking for its name service caches.
+        let is_probe = node.class == Class::Volatile
+            || (target.found().is_none()
+                && stop
+                    .tree
+                    .profile
+                    .paths(Class::Volatile)
+                    .any(|path| path.starts_with(node.path())));
+        self.unix_made -= i64::from(is_probe);
         let is_live = node.live().is_some() && !node.replaced;
         Ok(match target.found() {
             None if target.kind.is_some() => Decision::Refuse(Errno::ENOTDIR),

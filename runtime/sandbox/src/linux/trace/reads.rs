@@ -35,6 +35,15 @@ impl Stop<'_> {
         {
             self.tree[target.id].dated = self.is_one_of(&GO_BY_TIMES);
         }
+        let node = &self.tree[target.id];
+        if node.live_links > 1
+            && target.found() == Some(FileKind::File)
+            && self.is_one_of(&["stat", "ls", "find"])
+            && self.tree.other_links(target.id).any(|other| other.touched)
+        {
+            self.findings
+                .taint(Taint::Differs(format!("the link count of {}", node.path().display())));
+        }
         Ok(self.reading(target))
     }
 
@@ -85,6 +94,19 @@ impl Stop<'_> {
             Some(FileKind::Special) => self.opening_special(target),
             _ => self.reading(target),
         })
+    }
+
+    pub(super) fn open_how(&mut self, place: Place) -> nix::Result<Decision> {
+        let (mut flags, mut resolve) = ([0; 8], [0; 8]);
+        self.tracee.read(self.arguments[2], &mut flags)?;
+        self.tracee.read(self.arguments[2] + 16, &mut resolve)?;
+        // These depend on where the root and the mounts are.
+        if u64::from_ne_bytes(resolve) & (libc::RESOLVE_IN_ROOT | libc::RESOLVE_NO_XDEV) != 0 {
+            self.findings.taint(Taint::Hole("it resolves a path by rules of its own".to_owned()));
+        }
+        // From here on it reads as an `openat`.
+        (self.name, self.arguments[2]) = ("openat", u64::from_ne_bytes(flags));
+        self.open(place, self.int(2))
     }
 
     fn opened(&mut self, target: Target) {
@@ -146,6 +168,12 @@ impl Stop<'_> {
         if let Some(why) = self.tree.note_listed(target.id, continuing) {
             self.findings.void(why);
         }
+        if self.tree[target.id].path().starts_with(&self.tree.profile.places.workspace)
+            && !self.tree[target.id].is_reported()
+            && self.is_one_of(&["git"])
+        {
+            self.tree[target.id].mark_reported();
+        }
         Ok(Decision::Allow)
     }
 
@@ -154,6 +182,17 @@ impl Stop<'_> {
             if self.tree[target.id].class == Class::Secret {
                 self.findings
                     .taint(Taint::Differs("a lock on a descriptor that it inherits".to_owned()));
+            }
+            let node = &self.tree[target.id];
+            // A lock on a live file would hold up the user's own commands, and wait for theirs.
+            if self.view.shadow.is_none()
+                && node.class != Class::Volatile
+                && !self.view.mounts.is_below_root(node.path())
+            {
+                return Ok(self.deny(
+                    Taint::Denied(format!("a lock on {}", node.path().display())),
+                    Errno::ENOLCK,
+                ));
             }
             *self.tree[target.id].lock.get_or_insert(exclusive) |= exclusive;
         }

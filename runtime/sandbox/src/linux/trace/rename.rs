@@ -67,7 +67,7 @@ impl Stop<'_> {
             if !self.tree[child].class.is_writable() {
                 return Err(io::Error::other("it holds a protected path"));
             }
-            self.tree.note_opened(child);
+            self.moving(child);
             self.depend_on_tree(child, budget)?;
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Stop<'_> {
             if !self.tree[child].class.is_writable() {
                 return Err(io::Error::other("it holds a protected path"));
             }
-            self.tree.note_opened(child);
+            self.moving(child);
             match renameat(&source, name, &copy, name) {
                 Err(Errno::EXDEV) => {
                     self.move_folder(child, (&source, name), (&copy, name), budget)?

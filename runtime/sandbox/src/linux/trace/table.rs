@@ -37,6 +37,8 @@ pub enum Operation {
         place: Place,
         flags: Option<u8>,
     },
+    /// `openat2`, whose flags are in memory.
+    OpenHow(Place),
     Execute(Place),
     List(Place),
     MakeFolder(Place),
@@ -133,6 +135,7 @@ const CALLS: &[(&[&str], Operation, When)] = {
         (&["open"], Open { place: path(0, Yes), flags: Some(1) }, Always),
         (&["creat"], Open { place: path(0, Yes), flags: None }, Always),
         (&["openat"], Open { place: at(0, Yes), flags: Some(2) }, Always),
+        (&["openat2"], OpenHow(at(0, Yes)), Always),
         (&["execve"], Execute(path(0, Yes)), Always),
         (&["execveat"], Execute(at(0, Unless(4))), Always),
         (&["getdents", "getdents64"], List(DESCRIPTOR), Always),
@@ -226,6 +229,8 @@ impl Table {
             }
         }
         if host.view == ViewKind::Shadow {
+            // What may be written is decided by the flags, so those must be in registers.
+            table.add("openat2", Operation::Denied, When::Always);
             for (names, operation, when) in super::redirect::calls(host) {
                 names.iter().for_each(|name| table.add(name, operation, when));
             }

@@ -80,8 +80,7 @@ impl Stop<'_> {
         for moved in [from].into_iter().chain(exchanges.then_some(to)) {
             match moved.kind {
                 Some(FileKind::Directory) if from.id != to.id => self.make_movable(moved.id),
-                // Its content is about to be copied into the view.
-                _ => self.tree.note_opened(moved.id),
+                _ => self.moving(moved.id),
             }
         }
         let mut decision = self.writing(&[(to, Act::Replace), (from, Act::Replace)], Some(from.id));
@@ -92,6 +91,22 @@ impl Stop<'_> {
                 from.kind == Some(FileKind::File) && !exchanges && (to.kind.is_none() || replaces);
         }
         Ok(decision)
+    }
+
+    /// A live file is about to be copied into the view, away from any other links to it.
+    pub(super) fn moving(&mut self, id: NodeId) {
+        self.tree.note_opened(id);
+        let node = &self.tree[id];
+        if node.live_links > 1
+            && node.live_kind() == Some(FileKind::File)
+            && !node.replaced
+            && node.class == Class::Exact
+        {
+            self.findings.taint(Taint::Differs(format!(
+                "the hard links of {}, which it moved",
+                node.path().display()
+            )));
+        }
     }
 
     pub(super) fn link(&mut self, from: Place, to: Place) -> nix::Result<Decision> {
@@ -195,6 +210,7 @@ impl Stop<'_> {
         self.tree[holder].written |= class != Class::Scratch
             && (act != Act::Change || self.name.contains("open") || self.name == "creat");
         self.tree[id].replaced |= act == Act::Replace;
+        self.tree[id].retimed |= self.name.contains("utime");
         let path = self.tree[id].path();
         if let Some(taint) = forbidden_write(self.tree, path, class, act == Act::CreateFolder) {
             self.findings.taint(taint);

@@ -210,6 +210,7 @@ impl Call<'_, '_, '_> {
             Operation::Bind => self.bind_path(),
             Operation::Reach(..) | Operation::ReachByHeader => self.reach_path(operation),
             Operation::Socket
+            | Operation::OpenHow(_)
             | Operation::Signal
             | Operation::Unshared
             | Operation::Privileged
