@@ -289,6 +289,27 @@ fn a_lock_that_was_held_during_the_run_is_not_replayed_as_busy(host: &Host) {
     }
 }
 
+fn a_file_in_shared_memory_is_left_there(host: &Host) {
+    differential(host, |play| {
+        let path = std::path::Path::new("/dev/shm").join(play.root().file_name().unwrap());
+        let shared = tempfile::TempPath::try_from_path(path).unwrap();
+        prepare(play, "", &format!("echo kept > {}", shared.display()));
+        play.ahead(T);
+        play.either(T);
+        assert_eq!(play.read(&shared), "kept\n");
+    });
+}
+
+fn an_archive_is_unpacked_and_a_tree_copied(host: &Host) {
+    let setup = "mkdir -p d/e; echo one > d/e/a; ln d/e/a d/b; ln -s e/a d/l; touch -hd 2001-01-01 d/l d/e/a d/e d; tar cf d.tar d";
+    replays(host, setup, "mkdir out; tar xf d.tar -C out; cp -a d copy");
+}
+
+fn a_tools_scratch_path_that_the_output_names_exists(host: &Host) {
+    let script = r#"d="$TMPDIR/pytest-of-tester/pytest-0"; mkdir -p "$d"; echo log > "$d/a"; echo "see $d/a""#;
+    stays_exact(host, "", script);
+}
+
 on_every_host!(
     files_are_created_changed_and_removed,
     modes_are_kept,
@@ -328,4 +349,7 @@ on_every_host!(
     a_file_that_another_process_holds_open_keeps_its_inode,
     a_lock_that_is_held_at_the_claim_is_a_miss,
     a_lock_that_was_held_during_the_run_is_not_replayed_as_busy,
+    a_file_in_shared_memory_is_left_there,
+    an_archive_is_unpacked_and_a_tree_copied,
+    a_tools_scratch_path_that_the_output_names_exists,
 );

@@ -264,6 +264,39 @@ fn not_the_content_of_a_file_that_was_only_listed(host: &Host) {
     survives(host, "mkdir d; echo one > d/a", "echo d/*", "echo two > d/a");
 }
 
+fn the_mtime_of_a_folder_that_make_depends_on(host: &Host) {
+    let setup = r"mkdir d; touch -d 2001-01-01 d; touch -d 2002-01-01 stamp; printf 'stamp: d\n\t@echo again\n' > Makefile";
+    voided_by(host, setup, "make", "touch d/new");
+}
+
+fn a_file_in_shared_memory(host: &Host) {
+    differential(host, |play| {
+        let path = std::path::Path::new("/dev/shm").join(play.root().file_name().unwrap());
+        prepare(play, "", &format!("cat {}", path.display()));
+        play.ahead(T);
+        let shared = tempfile::TempPath::try_from_path(path).unwrap();
+        play.write(&shared, "shared");
+        assert_eq!(play.miss(T).out(), "shared");
+        play.ahead(T);
+        assert_eq!(play.either(T).out(), "shared");
+    });
+}
+
+fn a_file_in_the_shared_temp_folder(host: &Host) {
+    differential(host, |play| {
+        let path = std::path::Path::new("/tmp").join(play.root().file_name().unwrap());
+        let shared = tempfile::TempPath::try_from_path(path).unwrap();
+        prepare(play, "", &format!("cat {0}; echo more >> {0}", shared.display()));
+        play.write(&shared, "one\n");
+        play.ahead(T);
+        assert_eq!(play.either(T).out(), "one\n");
+        play.ahead(T);
+        play.write(&shared, "two\n");
+        assert_eq!(play.miss(T).out(), "two\n");
+        assert_eq!(play.read(&shared), "two\nmore\n");
+    });
+}
+
 on_every_host!(
     content,
     content_of_the_same_length_and_mtime,
@@ -314,4 +347,7 @@ on_every_host!(
     not_an_unread_file,
     not_a_new_neighbour,
     not_the_content_of_a_file_that_was_only_listed,
+    the_mtime_of_a_folder_that_make_depends_on,
+    a_file_in_shared_memory,
+    a_file_in_the_shared_temp_folder,
 );

@@ -137,6 +137,12 @@ fn a_fifo_that_another_process_feeds(host: &Host) {
     });
 }
 
+fn a_look_at_the_table_of_sockets(host: &Host) {
+    let (_listener, port) = listen();
+    stays_exact(host, "", &format!("grep -q ':{port:04X} ' /proc/net/tcp && echo listening"));
+    stays_exact(host, "", &format!("ss -Hltn | grep -q ':{port} ' && echo listening"));
+}
+
 on_every_host!(
     its_own_tcp_server,
     its_own_udp_socket,
@@ -148,4 +154,5 @@ on_every_host!(
     a_unix_server_that_starts_after_the_run,
     a_fixed_port_must_be_free_at_the_claim,
     a_fifo_that_another_process_feeds,
+    a_look_at_the_table_of_sockets,
 );

@@ -95,14 +95,14 @@ fn large_output_within_the_limit_costs_no_memory(host: &Host) {
 fn on_a_small_disk(play: &mut Play, folder: &str, scenario: impl FnOnce(&mut Play)) {
     let folder = play.root().join(folder);
     std::fs::create_dir_all(&folder).unwrap();
-    mounts::tmpfs(&folder, "size=2m,mode=700");
+    mounts::tmpfs(&folder, "size=16m,mode=700");
     scenario(play);
     play.drop_daemon();
     nix::mount::umount2(&folder, nix::mount::MntFlags::MNT_DETACH).unwrap();
 }
 
 fn no_room_for_what_a_run_writes(host: &Host) {
-    for script in ["head -c 4M /dev/zero > big; wc -c < big", "head -c 4M /dev/zero"] {
+    for script in ["head -c 20M /dev/zero > big; wc -c < big", "head -c 20M /dev/zero"] {
         differential(host, |play| {
             on_a_small_disk(play, "home/.toolahead", |play| {
                 prepare(play, "", script);
@@ -138,10 +138,10 @@ fn no_room_for_the_effects(host: &Host) {
             prepare(
                 play,
                 "echo precious | tee a z",
-                "head -c 1M /dev/zero > big || { rm big; exit 1; }; rm a; echo new > z",
+                "head -c 4M /dev/zero > big || { rm big; exit 1; }; rm a; echo new > z",
             );
             play.ahead(T);
-            play.sh("head -c 1500K /dev/zero > filler");
+            play.sh("head -c 14M /dev/zero > filler");
             assert_eq!(play.miss(T).code(), Some(1));
             assert_eq!(play.read("a") + &play.read("z"), "precious\nprecious\n");
         });
