@@ -278,7 +278,7 @@ impl Play {
     fn compare(&mut self, what: &str, ran: Option<&Ran>) {
         let mask = |bytes: &Vec<u8>| {
             let blank = |bytes: Vec<u8>, pattern: &regex::bytes::Regex| {
-                pattern.replace_all(&bytes, &b"_"[..]).into_owned()
+                pattern.replace_all(&bytes, &b""[..]).into_owned()
             };
             self.varying_output.iter().fold(bytes.clone(), blank)
         };

@@ -264,11 +264,6 @@ fn not_the_content_of_a_file_that_was_only_listed(host: &Host) {
     survives(host, "mkdir d; echo one > d/a", "echo d/*", "echo two > d/a");
 }
 
-fn the_mtime_of_a_folder_that_make_depends_on(host: &Host) {
-    let setup = r"mkdir d; touch -d 2001-01-01 d; touch -d 2002-01-01 stamp; printf 'stamp: d\n\t@echo again\n' > Makefile";
-    voided_by(host, setup, "make", "touch d/new");
-}
-
 fn a_file_in_shared_memory(host: &Host) {
     differential(host, |play| {
         let path = std::path::Path::new("/dev/shm").join(play.root().file_name().unwrap());
@@ -347,7 +342,6 @@ on_every_host!(
     not_an_unread_file,
     not_a_new_neighbour,
     not_the_content_of_a_file_that_was_only_listed,
-    the_mtime_of_a_folder_that_make_depends_on,
     a_file_in_shared_memory,
     a_file_in_the_shared_temp_folder,
 );

@@ -169,7 +169,9 @@ fn warm_go_cache() -> &'static Path {
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-build");
         let world = World::new();
         go_project(&world);
-        world.command("go").args(["test", "-trimpath", "./..."]).env("GOCACHE", &cache).ok();
+        let mut build = world.command("go");
+        let built = build.args(["test", "-trimpath", "./..."]).env("GOCACHE", &cache).output();
+        assert!(built.as_ref().is_ok_and(|it| it.status.success()), "{built:?}");
         cache
     })
 }

@@ -5,7 +5,7 @@ use crate::support::{Host, Play, differential, tools};
 
 /// A project whose `node_modules` holds a link to each of the tools' packages.
 fn project(play: &mut Play, test_script: &str) {
-    play.vary_output(r"(Start at|Duration|Time:) .*| ?\[?\d+(\.\d+)? ?ms\]?");
+    play.vary_output(r"(Start at|Duration|Time:) .*| ?[\[(]?\d+(\.\d+)? ?m?s\b[\])]?");
     play.vary_paths(r"^home/\.npm/(_logs|_update-notifier-last-checked)|^home/\.npm$|^tmp/(node-compile-cache|jest_|tsx-)");
     play.set("NO_COLOR", "1");
     play.write(
