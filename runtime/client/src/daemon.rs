@@ -40,10 +40,7 @@ impl Daemon {
     }
 
     pub(crate) fn at(socket: &Path) -> io::Result<Self> {
-        let stream = Door::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self { link: Box::new(stream) })
+        Ok(Self { link: Box::new(Door::connect(socket, PATIENCE)?) })
     }
 
     /// Sets how long `receive` and `ask` wait for a reply.

@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use socket2::{Domain, SockAddr, Socket, Type};
 use toolahead_model::VERSION;
 
 use crate::Project;
@@ -58,8 +60,13 @@ impl Door {
         self.folder.join("daemon.lock")
     }
 
-    pub fn connect(socket: &Path) -> io::Result<UnixStream> {
-        by_short_path(socket, |path| UnixStream::connect(path))
+    /// `limit` holds for connecting too, which waits once a hung daemon's queue is full.
+    pub fn connect(socket: &Path, limit: Duration) -> io::Result<UnixStream> {
+        let stream = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        stream.set_read_timeout(Some(limit))?;
+        stream.set_write_timeout(Some(limit))?;
+        by_short_path(socket, |path| stream.connect(&SockAddr::unix(path)?))?;
+        Ok(OwnedFd::from(stream).into())
     }
 
     pub fn listen(socket: &Path) -> io::Result<UnixListener> {

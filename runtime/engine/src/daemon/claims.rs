@@ -155,7 +155,8 @@ impl Engine {
         if claim.want == Want::Replay
             && let Some(native) = self.predictor.native(&run.check)
         {
-            run.control.allow(native * 3);
+            run.allowed = run.allowed.max(native * 3);
+            run.control.allow(run.allowed);
         }
         let _ = claim.reply.send(Reply::Waiting);
     }

@@ -245,6 +245,7 @@ impl Engine {
     fn keep_house(&mut self) -> bool {
         self.next_housekeeping = Instant::now() + HOUSEKEEPING;
         self.expire();
+        self.drop_stuck_runs();
         if std::mem::take(&mut self.second_look) {
             self.recheck_runs();
         }

@@ -15,6 +15,7 @@ use super::claims::ClaimId;
 use super::{Engine, Message};
 use crate::metrics::{Tool, Waste};
 
+const OVERDUE: Duration = Duration::from_secs(30);
 const MOST_LOSSES: usize = 256;
 
 pub type RunId = u64;
@@ -37,6 +38,8 @@ pub struct RunAhead {
     /// The claim that has joined it or been offered its result.
     pub holder: Option<ClaimId>,
     pub control: Run,
+    /// Its time limit. The supervisor keeps that, unless it is stuck itself.
+    pub allowed: Duration,
     rule: Rule,
     generation: u64,
     /// Callers of `ahead --wait`.
@@ -76,7 +79,7 @@ impl Engine {
         let sandbox =
             self.options.sandbox.as_ref().map_err(|why| Miss::NoIsolation(why.to_string()))?;
         let policy = Arc::clone(&self.policy.policy);
-        let started = Instant::now();
+        let (started, allowed) = (Instant::now(), sandbox.limits.time);
         let (control, reports) = match sandbox.start(call.clone(), &policy, OnTaint::Stop) {
             Ok(run) => run,
             Err(failure) => {
@@ -110,6 +113,7 @@ impl Engine {
             finished: None,
             holder: None,
             control,
+            allowed,
             rule,
             generation,
             waiters: Vec::new(),
@@ -212,6 +216,13 @@ impl Engine {
         let is_old = |finished: &Finished| finished.at.elapsed().unwrap_or(ttl) >= ttl;
         self.drop_runs(Fate::Expired, |run| {
             run.holder.is_none() && run.finished.as_ref().is_some_and(is_old)
+        });
+    }
+
+    /// Frees whoever waits for a supervisor that has stopped answering.
+    pub(super) fn drop_stuck_runs(&mut self) {
+        self.drop_runs(Fate::Failed, |run| {
+            run.is_in_progress() && run.started.elapsed() > run.allowed + OVERDUE
         });
     }
 

@@ -1,0 +1,136 @@
+//! The life of the daemon, and the commands that need none.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::support::{Run, World, wait_for};
+
+fn self_starting() -> World {
+    let mut world = World::new();
+    world.set("TOOLAHEAD_AUTOSTART", "1");
+    world
+}
+
+/// Makes calls until one has started a daemon, and returns its status.
+fn first_use(world: &World) -> Value {
+    wait_for("a daemon to start by itself", || {
+        assert_eq!(world.run(&["echo", "plain"]).out(), "plain\n");
+        is_served(world)
+    });
+    world.status()
+}
+
+fn is_served(world: &World) -> bool {
+    world.toolahead(&["status"]).ran().status.success()
+}
+
+fn has_ended(pid: &Value) -> bool {
+    let state = fs::read_to_string(format!("/proc/{pid}/stat"));
+    state.is_err() || state.is_ok_and(|state| state.contains(") Z "))
+}
+
+fn socket(world: &World) -> PathBuf {
+    world.sh("printf %s ~/.toolahead/run/*/*.sock").into()
+}
+
+#[test]
+fn it_starts_on_first_use_and_stop_ends_it() {
+    let world = self_starting();
+    let status = first_use(&world);
+    assert_eq!(status["config"]["background"], true);
+    assert_eq!(world.sh(&format!("stat -c %a {}", socket(&world).display())), "600\n");
+    assert_eq!(first_use(&world)["pid"], status["pid"]);
+
+    assert!(world.toolahead(&["stop"]).ok().starts_with("Stopped"));
+    wait_for("the daemon to end", || has_ended(&status["pid"]));
+    assert!(world.toolahead(&["stop"]).ok().starts_with("No daemon"));
+}
+
+#[test]
+fn it_leaves_when_idle() {
+    let mut world = self_starting();
+    world.set("TOOLAHEAD_IDLE_EXIT", "1");
+    let pid = first_use(&world)["pid"].clone();
+    wait_for("the daemon to leave", || has_ended(&pid));
+    assert!(!socket(&world).exists());
+}
+
+#[test]
+fn one_of_another_version_is_replaced() {
+    let world = self_starting();
+    let old = first_use(&world)["pid"].clone();
+    // Clients know a daemon's version by the name of its socket alone.
+    let socket = socket(&world);
+    fs::rename(&socket, socket.with_file_name("0.9.0.sock")).unwrap();
+    assert_ne!(first_use(&world)["pid"], old);
+    wait_for("the old daemon to end", || has_ended(&old));
+    assert!(!socket.with_file_name("0.9.0.sock").exists());
+    world.toolahead(&["stop"]).ok();
+}
+
+#[test]
+fn serve_takes_over_from_one_that_started_by_itself() {
+    let world = self_starting();
+    let old = first_use(&world)["pid"].clone();
+    let _daemon = world.serve();
+    wait_for("the old daemon to end", || has_ended(&old) && is_served(&world));
+    assert_eq!(world.status()["isolation"]["level"], "strict");
+}
+
+#[test]
+fn a_home_too_long_for_a_socket_path_works() {
+    let mut world = World::new();
+    world.set("TOOLAHEAD_HOME", world.home().join("long-".repeat(30)));
+    let _daemon = world.serve();
+    world.allow("echo one");
+    world.ahead(&["echo", "one"]);
+    assert_eq!(world.counting(|| world.run(&["echo", "one"]).out()), ("one\n".to_owned(), true));
+}
+
+#[test]
+fn a_setting_that_is_no_number_is_refused_by_name() {
+    let ran = World::new().serve_command().env("PREFETCH_MUTATION_DEBOUNCE_MS", "soon").ran();
+    assert_eq!(ran.code(), Some(2));
+    assert!(ran.err().contains("PREFETCH_MUTATION_DEBOUNCE_MS is \"soon\""), "{ran:?}");
+}
+
+#[test]
+fn with_isolation_off_nothing_runs_ahead() {
+    let world = World::new();
+    let _daemon =
+        world.serve_with(&mut world.toolahead(&["serve", "--isolation", "off", "--port", "0"]));
+    world.allow("touch made");
+    let refused = world.ahead(&["touch", "made"]);
+    assert!(refused.code() == Some(1) && refused.err().contains("off"), "{refused:?}");
+    assert_eq!(world.stat("sandbox_runs"), 0);
+}
+
+#[test]
+fn try_shows_inputs_effects_and_taint_and_applies_nothing() {
+    let world = World::new();
+    world.write("read", "one\n");
+    world.write("removed", "");
+    let script = "cat read; echo two > made; rm removed; touch ../outside/file 2>/dev/null; exit 3";
+    let ran = world.toolahead(&["try", "--json", "--", "sh", "-c", script]).ran();
+    assert_eq!(ran.code(), Some(3), "{ran:?}");
+    let report: Value = serde_json::from_str(&ran.out()).unwrap();
+    let entry = |name: &str, kind: &str| json!({ "path": world.path(name), "kind": kind });
+    assert_eq!(report["stdout"], "one\n");
+    assert_eq!(report["effects"], json!([entry("removed", "remove"), entry("made", "create")]));
+    assert!(report["inputs"].as_array().unwrap().contains(&entry("read", "read")));
+    assert!(report["taints"][0].as_str().unwrap().ends_with("outside/file"), "{report}");
+    assert_eq!(
+        world.sh("ls . ../outside; find ~/.toolahead -type f"),
+        ".:\nread\nremoved\n\n../outside:\n"
+    );
+
+    let text = world.toolahead(&["try", "--", "touch", "a\x1bb"]).ok();
+    assert!(text.contains("create   a\\u{1b}b") && text.contains("taint: none"), "{text}");
+}
+
+#[test]
+fn the_bare_command_says_how_to_begin() {
+    assert!(World::new().toolahead(&[]).ok().contains("toolahead init"));
+}
