@@ -93,12 +93,23 @@ fn handle(agent: Agent, Observation { cwd, event, failure }: Observation) -> Opt
 }
 
 /// Keeps daemons out of the folders that an agent only passes through, such as /tmp or the home.
+pub fn is_project(project: &Project) -> bool {
+    is_known_or_has(project, ".git")
+}
+
 fn is_served(project: &Project, agent: Agent) -> bool {
-    let has = |name| project.workspace().join(name).exists();
     // Antigravity's plugin fires in every project of the user; other hooks come from a project's settings.
-    let is_checkout = agent != Agent::Antigravity && has(".git");
-    let is_home = std::env::home_dir().is_some_and(|home| home == project.workspace());
-    project.state_dir().exists() || !is_home && (is_checkout || has(agent.hook_file()))
+    is_known_or_has(project, agent.hook_file())
+        || agent != Agent::Antigravity && is_project(project)
+}
+
+fn is_known_or_has(project: &Project, name: &str) -> bool {
+    let is_home = || {
+        std::env::home_dir()
+            .and_then(|home| home.canonicalize().ok())
+            .is_some_and(|home| home == project.workspace())
+    };
+    project.state_dir().exists() || project.workspace().join(name).exists() && !is_home()
 }
 
 fn tend(shim: &Shim, agent: Agent, kind: &EventKind) -> io::Result<()> {

@@ -22,6 +22,9 @@ pub enum Command {
         /// Hand the daemon this shell's environment, in which to start calls of earlier sessions
         #[arg(long, hide = true, conflicts_with = "command")]
         setting: bool,
+        /// The caller is the shim, which gets wherever the agent does: serve projects only
+        #[arg(long, hide = true)]
+        shim: bool,
         #[arg(required_unless_present = "setting", trailing_var_arg = true)]
         command: Vec<OsString>,
     },
@@ -50,6 +53,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run { workspace, shim: true, setting, command } if !is_project(&workspace) => {
+                Ok(if setting { ExitCode::SUCCESS } else { run::run_unseen(&command) })
+            }
             Self::Run { workspace, setting: true, .. } => Ok(run::hand_over_setting(&workspace)),
             Self::Run { workspace, command, .. } => Ok(run::replay_or_run(&workspace, &command)),
             Self::Ahead { workspace, wait, command } => ahead(&workspace, wait, command),
@@ -57,6 +63,10 @@ impl Command {
             Self::Why { workspace, json } => why::explain(&workspace.project()?, json),
         }
     }
+}
+
+fn is_project(workspace: &Workspace) -> bool {
+    workspace.project().is_ok_and(|project| toolahead_integration::hook::is_project(&project))
 }
 
 fn ahead(workspace: &Workspace, wait: bool, argv: Vec<String>) -> anyhow::Result<ExitCode> {

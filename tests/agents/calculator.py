@@ -3,8 +3,9 @@
 from .driver import Agent, Desk, wait_until
 from .script import Script, Shell, Step, Tool
 
+# Each edit changes the size, or Python would trust the bytecode of the same second.
 FIX_MUL = Shell("sed -i 's/a + b  # mul/a * b/' calc.py")
-FIX_ADD = Shell("sed -i 's/a - b/a + b/' calc.py")
+FIX_ADD = Shell("sed -i 's/a - b  # add/a + b/' calc.py")
 FIRST_CHECK = Shell("python3 -m pytest -q 2>&1 | tail -20")
 SECOND_CHECK = Shell("echo again && python3 -m pytest -q 2>&1 | tail -3")
 CHECK = "python3 -m pytest -q"
@@ -18,15 +19,13 @@ def create(desk: Desk, seconds: float = 0.5) -> None:
     desk.write(
         {
             ".gitignore": "__pycache__/\n.pytest_cache/\n",
-            "calc.py": "def add(a, b):\n    return a - b\n\n\n"
+            "calc.py": "def add(a, b):\n    return a - b  # add\n\n\n"
             "def mul(a, b):\n    return a + b  # mul\n",
             "test_calc.py": "import time\n\nfrom calc import add, mul\n\n\n"
             f"def test_add():\n    time.sleep({seconds})\n    assert add(2, 3) == 5\n\n\n"
             "def test_mul():\n    assert mul(2, 3) == 6\n",
         }
     )
-    # Python trusts bytecode whose source has the same size and second, as after a quick edit.
-    desk.env["PYTHONDONTWRITEBYTECODE"] = "1"
     desk.run("git", "add", ".")
     desk.run("git", "commit", "--quiet", "--message", "Start")
 
@@ -54,4 +53,4 @@ def over_mcp(agent: Agent) -> tuple[Script, Shell | Tool]:
 
     lines = (FIRST_CHECK if VARIED_OVER_MCP else SECOND_CHECK, SECOND_CHECK)
     first, second = (agent.mcp("run", command=line.command) for line in lines)
-    return [edit("a + b  # mul", "a * b"), first, edit("a - b", "a + b")], second
+    return [edit("a + b  # mul", "a * b"), first, edit("a - b  # add", "a + b")], second

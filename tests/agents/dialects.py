@@ -108,7 +108,11 @@ class Responses:
         )
 
     def prompts(self) -> str:
-        return "".join(plain(item["content"]) for item in self.items if item.get("role") == "user")
+        return "".join(
+            plain(item["content"])
+            for item in self.items
+            if item.get("role") == "user" or item.get("type") == "agent_message"
+        )
 
     def results(self) -> Iterator[Result]:
         for item in self.items:
@@ -130,7 +134,7 @@ class Responses:
             # The longest wait, so that a loaded machine does not send commands to the background.
             arguments = {"cmd": call.command, "yield_time_ms": 30_000, **call.options}
             call = Tool("exec_command", arguments)
-        if self.code_mode and call.name != "exec":
+        if self.code_mode and call.name != "exec" and call.namespace != "collaboration":
             name = f"{call.namespace}__{call.name}" if call.namespace else call.name
             pragma = '// @exec: {"yield_time_ms": 120000}'
             call = Tool(

@@ -46,12 +46,13 @@ def test_gemini_over_mcp(desk: Desk) -> None:
     desk.toolahead("init", "--agent", "gemini", "--replay-tools")
     agent = Gemini(desk)
     before, check = calculator.over_mcp(agent)
-    change = {"instruction": "Mend add", "old_string": "a - b", "new_string": "a + b"}
+    change = {"instruction": "Mend add", "old_string": "a - b  # add", "new_string": "a + b"}
     mend(
         agent,
         ([*before[:2], Tool("replace", {"file_path": "calc.py", **change})], check),
     )
-    assert "edit" in str(desk.status()["table"])
+    tools = [call["tool"] for call in desk.status()["latency"]["recent_tools"]]
+    assert tools.count("edit") == 2  # the second is known through the hook alone
 
 
 def test_after_an_edit_with_the_agents_own_tool(agent: Agent, desk: Desk) -> None:
@@ -59,13 +60,15 @@ def test_after_an_edit_with_the_agents_own_tool(agent: Agent, desk: Desk) -> Non
     desk.toolahead("init")
     before, check = calculator.in_shell()
     if isinstance(agent, Codex):
-        patch = "*** Update File: calc.py\n@@\n-    return a - b\n+    return a + b\n"
+        patch = "*** Update File: calc.py\n@@\n-    return a - b  # add\n+    return a + b\n"
         edit = Tool("apply_patch", f"*** Begin Patch\n{patch}*** End Patch\n")
     else:
         path = str(desk.project / "calc.py")
         before[0] = Tool("Read", {"file_path": path})
         desk.run("sh", "-c", FIX_MUL.command)
-        edit = Tool("Edit", {"file_path": path, "old_string": "a - b", "new_string": "a + b"})
+        edit = Tool(
+            "Edit", {"file_path": path, "old_string": "a - b  # add", "new_string": "a + b"}
+        )
     mend(agent, ([*before[:2], edit], check))
 
 
@@ -106,3 +109,26 @@ def test_a_subagent_in_a_worktree_has_a_daemon_of_its_own(desk: Desk) -> None:
     assert "2 passed" in session.subagents["helper"][3].output
     assert "2 failed" in session.outcomes[1].output
     assert (hits, desk.hits()) == ([1], 0)
+
+
+def test_a_codex_subagent_shares_the_sessions_shim(desk: Desk) -> None:
+    calculator.create(desk)
+    desk.toolahead("init")
+    task = {"task_name": "helper", "message": prompt_for("helper"), "fork_turns": "none"}
+    before, check = calculator.in_shell()
+    session = Codex(desk).play(
+        [
+            Tool("spawn_agent", task, namespace="collaboration"),
+            Tool("wait_agent", {"timeout_ms": 120_000}, namespace="collaboration"),
+        ],
+        {"helper": [*before, once_prepared(desk, check)]},
+    )
+    assert "2 passed" in session.subagents["helper"][3].output
+    assert desk.hits() == 1, desk.explain()
+
+
+def test_with_strict_tools_and_the_agents_own_shell(agent: Agent, desk: Desk) -> None:
+    calculator.create(desk)
+    desk.toolahead("init", "--strict")
+    (first_edit, _, second_edit), _ = calculator.over_mcp(agent)
+    mend(agent, ([first_edit, calculator.FIRST_CHECK, second_edit], calculator.SECOND_CHECK))

@@ -62,7 +62,7 @@ class Terminal:
         """What the shim asks of the binary while `line` runs."""
         binary = self.private_binary()
         self.hook("PreToolUse", line)
-        binary.write_text('#!/bin/sh\necho "$*" >>"$HOME/calls"\n')
+        binary.write_text('#!/bin/sh\nshift 2; echo "$*" >>"$HOME/calls"\n')
         (log := self.desk.home / "calls").write_text("")
         self.plain(line, BASH_ENV=WAY_IN)
         binary.unlink()
@@ -80,7 +80,7 @@ def test_checks_reach_the_binary_by_name_and_by_path(terminal: Terminal) -> None
         "set -eu; command -v pytest && cd sub && FOO=1 pytest -k 'a b' 2>&1 | tail -5; "
         "bin/pytest -q; cd ..; ./t.sh x; bash -c 'pytest nested; uname'; ls"
     )
-    expected = ["run -- pytest -k a b", "run -- bin/pytest -q", "run -- ./t.sh x"]
+    expected = ["-- pytest -k a b", "-- bin/pytest -q", "-- ./t.sh x"]
     assert terminal.calls(line) == expected
 
 
@@ -135,8 +135,16 @@ def test_the_binary_may_go_at_any_moment(terminal: Terminal) -> None:
 
 def test_the_setting_is_handed_over_once_for_each_prompt(terminal: Terminal) -> None:
     terminal.hook("UserPromptSubmit")
-    assert terminal.calls("ls") == ["run --setting"]
+    assert terminal.calls("ls") == ["--setting"]
     terminal.hook("PostToolUse", "ls")
     assert terminal.calls("ls") == []
     terminal.hook("SessionEnd")
     assert not list((terminal.desk.home / ".toolahead/shell").iterdir())
+
+
+def test_no_daemon_starts_where_the_agent_only_passes_through(terminal: Terminal) -> None:
+    del terminal.desk.env["TOOLAHEAD_AUTOSTART"]
+    line = "cd ~ && pytest -q; cd $TMPDIR && pytest -q"
+    assert terminal.shimmed(line) == terminal.plain(line)
+    projects = (terminal.desk.home / ".toolahead/projects").iterdir()
+    assert [path.name.partition("-")[0] for path in projects] == ["project"]

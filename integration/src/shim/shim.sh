@@ -26,7 +26,7 @@ esac
 if [[ -z $__toolahead_line || ! -x $__toolahead_binary ]]; then return 0; fi
 
 function __toolahead_hand_over {
-    "$__toolahead_binary" run --setting </dev/null || :
+    "$__toolahead_binary" run --shim --setting </dev/null || :
 }
 
 if [[ ! -e $__toolahead_wanted ]]; then
@@ -81,7 +81,7 @@ function __toolahead_run {
     if ! __toolahead_exists "$1" || [[ $1 == */* && ! -x $1 ]]; then
         __toolahead_complain "$@"
     elif [[ -x $__toolahead_binary ]] && ! __toolahead_needs_shell "$1"; then
-        "$__toolahead_binary" run -- "$@"
+        "$__toolahead_binary" run --shim -- "$@"
     else
         builtin command "$@"
     fi

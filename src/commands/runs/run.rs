@@ -39,7 +39,16 @@ pub fn replay_or_run(workspace: &Workspace, argv: &[OsString]) -> ExitCode {
         }
         _ => become_command(&mut command),
     };
-    // In the words and with the statuses of a shell.
+    cannot_start(argv, &cause)
+}
+
+/// Runs the command without a word to any daemon.
+pub fn run_unseen(argv: &[OsString]) -> ExitCode {
+    cannot_start(argv, &become_command(Command::new(&argv[0]).args(&argv[1..])))
+}
+
+/// In the words and with the statuses of a shell.
+fn cannot_start(argv: &[OsString], cause: &io::Error) -> ExitCode {
     let (why, code) = match cause.kind() {
         ErrorKind::NotFound => ("command not found".to_owned(), 127),
         _ => (cause.to_string(), 126),
