@@ -1,6 +1,7 @@
 //! `status` and `simulate`: what ToolAhead has saved, and what it would save.
 
 mod dashboard;
+mod simulate;
 mod status;
 
 use std::io::{self, Write};
@@ -10,12 +11,15 @@ use std::process::ExitCode;
 pub enum Command {
     /// Show the seconds saved, the CPU wasted and the reasons for misses
     Status(status::Status),
+    /// Work out what recorded agent sessions would have saved; nothing is executed
+    Simulate(simulate::Simulate),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let outcome = match self {
             Self::Status(status) => status.run(),
+            Self::Simulate(simulate) => simulate.run(),
         };
         // `toolahead status | head -1`
         outcome.or_else(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {

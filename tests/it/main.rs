@@ -17,6 +17,7 @@ mod differential;
 mod faults;
 mod harness;
 mod mcp;
+mod prediction;
 #[cfg(target_os = "linux")]
 mod property;
 mod reads;

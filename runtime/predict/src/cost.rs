@@ -2,50 +2,99 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Assumed until a run ahead has been timed.
+/// Assumed for a check that was never timed.
+const ASSUMED_SECONDS: f32 = 3.0;
+/// Assumed in a project where nothing was timed both ways.
 const ASSUMED_SLOWDOWN: f32 = 1.15;
 /// Seconds that a first join may lose, so that the slowdown gets measured at all.
 const PRICE_OF_MEASURING: f32 = 0.25;
-/// Assumed for a check that was never timed.
-const ASSUMED_SECONDS: f32 = 3.0;
+/// A loss below this share of a check's duration cannot be told from noise.
+const NOISE: f32 = 0.02;
+/// A run that is never joined is never timed again, so a measurement lapses: after at least this
+/// many normal runs, and late enough that measuring again costs no more than the noise.
+const RUNS_UNTIL_STALE: f32 = 16.0;
 /// Taints in a row after which a check is no longer run ahead.
 const TAINTS_TO_DEMOTE: u32 = 3;
-/// Calls of a demoted check before its first retry. Each failed retry doubles the wait.
+/// Calls of a demoted check before its first retry. Each failed retry doubles the wait, four times.
 const FIRST_RETRY: u32 = 16;
+/// Equally likely seconds from any moment to the agent's call, as in recorded sessions.
+const LEADS: [f32; 8] = [3.3, 3.7, 4.3, 5.5, 8.0, 12.0, 20.0, 50.0];
+
+/// The latest `N` measurements, the latest last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Latest<const N: usize>(Vec<f32>);
+
+impl<const N: usize> Latest<N> {
+    fn push(&mut self, sample: f32) {
+        self.0.push(sample);
+        self.0.drain(..self.0.len().saturating_sub(N));
+    }
+
+    fn last(&self) -> Option<f32> {
+        self.0.last().copied()
+    }
+
+    fn range(&self) -> Option<(f32, f32)> {
+        let samples = || self.0.iter().copied();
+        samples().reduce(f32::min).zip(samples().reduce(f32::max))
+    }
+}
+
+/// How much tracing slows the checks of a project as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UsualSlowdown(Latest<31>);
+
+impl UsualSlowdown {
+    /// The median, since a check's duration also varies with what it has to do.
+    pub fn get(&self) -> f32 {
+        let mut samples = [&self.0.0[..], &[ASSUMED_SLOWDOWN; 2]].concat();
+        samples.sort_by(f32::total_cmp);
+        samples[samples.len() / 2].max(1.0)
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cost {
-    /// Seconds when run normally, smoothed.
-    native: Option<f32>,
-    /// Seconds of the latest run ahead, unless a normal run came after it.
-    ahead: Option<f32>,
-    slowdown: Option<f32>,
+    /// Seconds of normal runs, and of clean runs ahead.
+    normal: Latest<3>,
+    ahead: Latest<3>,
+    normal_runs_since_ahead: u32,
     /// Cores that a run keeps busy.
     width: Option<f32>,
     taints: u32,
     calls_since_taint: u32,
 }
 
-fn blend(old: Option<f32>, new: f32) -> Option<f32> {
-    Some(old.map_or(new, |old| (old + new) / 2.0))
+/// What one run of a check is expected to take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Estimate {
+    /// Seconds when run normally.
+    pub native: f32,
+    /// Further seconds when run ahead.
+    overhead: f32,
+    is_measured: bool,
 }
 
 impl Cost {
     pub fn ran_normally(&mut self, seconds: f32) {
-        self.native = blend(self.native, seconds);
-        self.ahead = None;
-        // A run that is never joined is never timed again, so one bad sample has to fade.
-        self.slowdown = self.slowdown.map(|slowdown| 1.0 + (slowdown - 1.0) * 0.95);
+        self.normal.push(seconds);
+        self.normal_runs_since_ahead = self.normal_runs_since_ahead.saturating_add(1);
+        let loss = self.ahead.last().map_or(0.0, |ahead| ahead / seconds - 1.0);
+        if self.normal_runs_since_ahead as f32 >= RUNS_UNTIL_STALE.max(loss / NOISE) {
+            self.ahead = Latest::default();
+        }
     }
 
-    pub fn ran_ahead(&mut self, seconds: f32, cpu_seconds: f32) {
-        if let Some(native) = self.native.filter(|native| *native > 0.0) {
-            self.slowdown = blend(self.slowdown, (seconds / native).clamp(1.0, 4.0));
+    pub fn ran_ahead(&mut self, seconds: f32, cpu_seconds: f32, usual: &mut UsualSlowdown) {
+        if let Some(normal) = self.normal.last().filter(|normal| *normal > 0.0) {
+            // Once for each normal run: later runs ahead would repeat a stale comparison.
+            if self.normal_runs_since_ahead > 0 {
+                usual.0.push((seconds / normal).min(100.0));
+            }
         }
-        if seconds > 0.0 {
-            self.width = blend(self.width, cpu_seconds / seconds);
-        }
-        self.ahead = Some(seconds);
+        self.ahead.push(seconds);
+        self.normal_runs_since_ahead = 0;
+        self.width = (seconds > 0.0).then(|| cpu_seconds / seconds);
         self.taints = 0;
     }
 
@@ -66,39 +115,53 @@ impl Cost {
 
     /// The chance that the next run ahead is clean.
     pub fn chance_clean(&self) -> f32 {
-        if (1..TAINTS_TO_DEMOTE).contains(&self.taints) { 0.5 } else { 1.0 }
+        if self.taints > 0 { 0.5 } else { 1.0 }
     }
 
-    /// Seconds of the last normal runs, whatever runs ahead have taken since.
-    pub fn timed_normally(&self) -> Option<f32> {
-        self.native
+    /// Whether every recent normal run took less than this. One that failed early does not decide.
+    pub fn is_quicker_than(&self, seconds: f32) -> bool {
+        self.normal.range().is_some_and(|(_, longest)| longest < seconds)
     }
 
-    /// Seconds when run normally. No run is quicker for being traced, so a run ahead caps it.
-    pub fn native(&self) -> Option<f32> {
-        match (self.native, self.ahead) {
-            (Some(native), Some(ahead)) => Some(native.min(ahead)),
-            (None, Some(ahead)) => Some(ahead / ASSUMED_SLOWDOWN),
-            (native, None) => native,
-        }
+    pub fn is_timed(&self) -> bool {
+        self.normal.last().or(self.ahead.last()).is_some()
     }
 
-    pub fn seconds(&self) -> f32 {
-        self.native().unwrap_or(ASSUMED_SECONDS)
+    pub fn width(&self) -> Option<f32> {
+        self.width.map(|width| width.max(1.0))
     }
 
-    /// Seconds that a run ahead takes beyond a normal one.
-    pub fn overhead(&self) -> f32 {
-        self.seconds() * (self.slowdown.unwrap_or(ASSUMED_SLOWDOWN) - 1.0)
+    /// `usual` is the project's slowdown. It stands as far as this check's own timings allow it.
+    pub fn estimate(&self, usual: f32) -> Estimate {
+        let ranges = self.ahead.range().zip(self.normal.range().filter(|normal| normal.0 > 0.0));
+        let slowdown = match ranges.map(|(ahead, normal)| (ahead.0 / normal.1, ahead.1 / normal.0))
+        {
+            // Far quicker ahead means that the normal runs had more to do, such as a first build.
+            Some((least, most)) if most > 0.9 => usual.min(most).max(least).max(1.0),
+            _ => usual,
+        };
+        let latest = match self.ahead.last().filter(|_| self.normal_runs_since_ahead == 0) {
+            Some(ahead) => Some(ahead / slowdown),
+            None => self.normal.last(),
+        };
+        let native = latest.unwrap_or(ASSUMED_SECONDS);
+        Estimate { native, overhead: native * (slowdown - 1.0), is_measured: ranges.is_some() }
+    }
+}
+
+impl Estimate {
+    /// Whether a run with this head start ends no later than one started now.
+    pub fn worth_joining(self, head_start: f32) -> bool {
+        let exploring = if self.is_measured { 0.0 } else { PRICE_OF_MEASURING };
+        head_start + NOISE * self.native + exploring >= self.overhead
     }
 
-    pub fn width(&self) -> f32 {
-        self.width.unwrap_or(1.0).max(1.0)
-    }
-
-    /// Whether a run with this head start ends no later than one started now, give or take noise.
-    pub fn worth_joining(&self, head_start: f32) -> bool {
-        let exploring = if self.slowdown.is_none() { PRICE_OF_MEASURING } else { 0.0 };
-        head_start + 0.02 * self.seconds() + exploring >= self.overhead()
+    /// If the check is called: the seconds saved for each further second that its run holds a slot.
+    pub fn yield_per_second(self, head_start: f32) -> f32 {
+        // A run that is overdue is not about to end.
+        let left = (self.native + self.overhead - head_start).max(0.1 * head_start).max(0.01);
+        let saved = |lead: f32| (head_start + lead - self.overhead).min(self.native).max(0.0);
+        let held = |lead: f32| lead.min(left);
+        LEADS.map(saved).iter().sum::<f32>() / LEADS.map(held).iter().sum::<f32>()
     }
 }

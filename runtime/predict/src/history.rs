@@ -1,30 +1,70 @@
 //! What is learned about a project, across agent sessions.
 
 use serde::{Deserialize, Serialize};
-use toolahead_model::Check;
+use toolahead_model::{Check, Streams};
 
-use crate::cost::Cost;
+use crate::budget::Ledger;
+use crate::cost::{Cost, Estimate, UsualSlowdown};
+use crate::tally::{Cue, Tallies};
 
 const MOST_CHECKS: usize = 256;
 /// Longer commands are scripts typed in place, which do not come back.
-const LONGEST_CHECK: usize = 4096;
+const LONGEST_CHECK: usize = 2048;
+/// How much of a check's frequency is left after each call: a short and a long memory.
+const DECAYS: [f32; 2] = [0.7, 0.995];
+
+/// Names a check for as long as the history holds it. Never used again.
+pub(crate) type Id = u64;
 
 /// One check, and how the agent has used it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
+    pub id: Id,
     pub check: Check,
     pub calls: u32,
+    /// Decayed counts of its calls, one for each of `DECAYS`.
+    pub frequency: [f32; 2],
+    /// The number of the session of its latest call.
+    pub session: u64,
+    /// Sessions in which it was called.
+    pub sessions: u32,
+    pub failed: bool,
+    /// The layout of its latest call.
+    pub streams: Option<Streams>,
+    /// Seconds run ahead for nothing since its latest call.
+    pub wasted: f32,
     pub cost: Cost,
 }
 
-/// What is learned about a project. It holds no environment values and no output.
+/// What is learned about a project. It is bounded, and holds no environment values and no output.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// The most recently called comes first.
     pub(crate) records: Vec<Record>,
+    pub(crate) tallies: Tallies,
+    /// The number of the latest session that ran a check.
+    pub(crate) session: u64,
+    next_id: Id,
+    pub(crate) slowdown: UsualSlowdown,
+    pub(crate) ledger: Ledger,
 }
 
 impl History {
+    /// A history that knows only how often each check was called, from another tool's records.
+    pub fn from_counts(counts: impl IntoIterator<Item = (Check, u32)>) -> Self {
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_by_key(|(_, calls)| *calls);
+        let mut history = Self::default();
+        for (check, calls) in &counts {
+            for _ in 0..(*calls).min(8) {
+                let Some(id) = history.called(check).map(|record| record.id) else { break };
+                history.tallies.open(&Cue::Round);
+                history.tallies.credit(&Cue::Round, id);
+            }
+        }
+        history
+    }
+
     pub(crate) fn record(&self, check: &Check) -> Option<&Record> {
         self.records.iter().find(|record| record.check == *check)
     }
@@ -33,16 +73,93 @@ impl History {
         self.records.iter_mut().find(|record| record.check == *check)
     }
 
-    pub(crate) fn promote(&mut self, check: &Check) -> Option<&mut Record> {
-        if check.dir.len() + check.argv.iter().map(String::len).sum::<usize>() > LONGEST_CHECK {
+    pub(crate) fn estimate(&self, check: &Check) -> Option<Estimate> {
+        Some(self.record(check)?.cost.estimate(self.slowdown.get()))
+    }
+
+    pub(crate) fn total_frequency(&self, memory: usize) -> f32 {
+        self.records.iter().map(|record| record.frequency[memory]).sum()
+    }
+
+    pub(crate) fn by_id(&self, id: Id) -> Option<&Record> {
+        self.records.iter().find(|record| record.id == id)
+    }
+
+    /// The place of the check's record, which is made if need be.
+    pub(crate) fn admit(&mut self, check: &Check) -> Option<usize> {
+        if let Some(place) = self.records.iter().position(|record| record.check == *check) {
+            return Some(place);
+        }
+        let size: usize = check.argv.iter().map(|word| word.len() + 1).sum();
+        if check.argv.is_empty() || size + check.dir.len() > LONGEST_CHECK {
             return None;
         }
-        let record = match self.records.iter().position(|record| record.check == *check) {
-            Some(place) => self.records.remove(place),
-            None => Record { check: check.clone(), calls: 0, cost: Cost::default() },
-        };
-        self.records.insert(0, record);
-        self.records.truncate(MOST_CHECKS);
-        self.records.first_mut()
+        if self.records.len() >= MOST_CHECKS {
+            self.forget_one();
+        }
+        self.next_id = self.next_id.wrapping_add(1);
+        self.records.push(Record {
+            id: self.next_id,
+            check: check.clone(),
+            calls: 0,
+            frequency: [0.0; 2],
+            session: 0,
+            sessions: 0,
+            failed: false,
+            streams: None,
+            wasted: 0.0,
+            cost: Cost::default(),
+        });
+        Some(self.records.len() - 1)
+    }
+
+    /// By long-run frequency, so that a flood of one-off commands does not push out the suite.
+    fn forget_one(&mut self) {
+        let weight = |place: &usize| self.records[*place].frequency[1];
+        let rarest = (0..self.records.len()).min_by(|a, b| weight(a).total_cmp(&weight(b)));
+        if let Some(place) = rarest {
+            self.records.remove(place);
+        }
+    }
+
+    /// Counts a call, and makes its check the most recent.
+    pub(crate) fn called(&mut self, check: &Check) -> Option<&mut Record> {
+        let place = self.admit(check)?;
+        self.records[..=place].rotate_right(1);
+        for record in &mut self.records {
+            for (frequency, decay) in record.frequency.iter_mut().zip(DECAYS) {
+                *frequency = if *frequency < 1e-4 { 0.0 } else { *frequency * decay };
+            }
+        }
+        let record = &mut self.records[0];
+        record.frequency = record.frequency.map(|frequency| frequency + 1.0);
+        if record.calls == 0 || record.session != self.session {
+            record.sessions = record.sessions.saturating_add(1);
+        }
+        record.calls = record.calls.saturating_add(1);
+        record.session = self.session;
+        record.wasted = 0.0;
+        record.cost.called();
+        Some(record)
+    }
+
+    /// `(previous, next, recent count)`, largest first. `edit` stands for any run of changes.
+    pub(crate) fn transitions(&self) -> Vec<(String, String, u32)> {
+        let name = |id| Some(self.by_id(id)?.check.to_string());
+        let mut rows = Vec::new();
+        for (cue, tally) in self.tallies.iter() {
+            let previous = match cue {
+                Cue::Round => Some("edit".to_owned()),
+                Cue::Opening => Some("$START".to_owned()),
+                Cue::After { check, edited: false } => name(*check),
+                _ => None,
+            };
+            let Some(previous) = previous else { continue };
+            rows.extend(tally.counts().filter_map(|(id, count)| {
+                Some((previous.clone(), name(id)?, count.ceil() as u32))
+            }));
+        }
+        rows.sort_by_key(|row| std::cmp::Reverse(row.2));
+        rows
     }
 }

@@ -4,12 +4,17 @@
 
 mod budget;
 mod cost;
+mod edited;
+mod features;
 mod history;
 mod predictor;
 mod rank;
 pub mod reads;
 mod schedule;
 mod session;
+pub mod simulate;
+mod tally;
+mod weights;
 
 pub use budget::Budget;
 pub use history::History;

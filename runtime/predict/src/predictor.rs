@@ -1,10 +1,12 @@
 //! Learning from what the agent does, and answering the daemon's questions.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use toolahead_model::Check;
+use toolahead_model::{Check, Streams};
 
 use crate::History;
+use crate::rank::Model;
 use crate::session::Session;
 
 /// What the user may set.
@@ -12,7 +14,7 @@ use crate::session::Session;
 pub struct Settings {
     /// A check that is quicker than this is not run ahead (`PREFETCH_MIN_COMMAND_MS`).
     pub min_command: Duration,
-    /// The least chance of being called at which a guess starts (`PREFETCH_BASH_CONF`).
+    /// The least share of the chances of all checks at which a guess starts (`PREFETCH_BASH_CONF`).
     pub min_chance: f32,
 }
 
@@ -74,11 +76,14 @@ pub struct Predictor {
     pub(crate) history: History,
     pub(crate) session: Session,
     pub(crate) settings: Settings,
+    pub(crate) model: Model,
+    suggested: BTreeSet<Check>,
 }
 
 impl Predictor {
-    pub fn new(history: History, settings: Settings) -> Self {
-        Self { history, session: Session::default(), settings }
+    pub fn new(mut history: History, settings: Settings) -> Self {
+        history.records.retain(|record| record.calls > 0);
+        Self { history, settings, ..Self::default() }
     }
 
     /// What is worth saving. It changes most on [`Observation::Ran`] and [`Observation::RanAhead`].
@@ -86,57 +91,84 @@ impl Predictor {
         &self.history
     }
 
-    pub fn observe(&mut self, _now: Duration, observation: Observation) {
-        let session = &mut self.session;
+    pub fn observe(&mut self, now: Duration, observation: Observation) {
+        let Self { history, session, suggested, .. } = self;
         match observation {
             Observation::SessionStart => *session = Session::default(),
-            Observation::TurnStart => session.announced.clear(),
-            Observation::Looked | Observation::Dropped { .. } => {}
-            Observation::Changed(_) => {
-                session.spent.clear();
-                session.changed = true;
-            }
+            Observation::TurnStart => session.turn_started(now),
+            Observation::Looked => session.looked(now),
+            Observation::Changed(paths) => session.changed(now, paths, history),
             Observation::Announced(chain) => {
-                session.spent.extend(chain.first().cloned());
-                session.announced = chain;
+                // A segment that the agent never reached is not learned.
+                history
+                    .records
+                    .retain(|record| record.calls > 0 || suggested.contains(&record.check));
+                session.announce(chain);
             }
             Observation::Called(check) => {
-                session.announced.retain(|later| *later != check);
-                session.spent.insert(check);
-            }
-            Observation::Ran { check, wall, .. } => {
-                if let Some(record) = self.history.promote(&check) {
-                    record.calls += 1;
-                    record.cost.called();
-                    if let Some(wall) = wall {
-                        record.cost.ran_normally(wall.as_secs_f32());
-                    }
+                session.called(check);
+                for later in session.announced.iter().filter(|_| session.chain_is_running) {
+                    history.admit(later);
                 }
-                session.changed = false;
-                session.spent.insert(check);
+            }
+            Observation::Ran { check, ok, wall } => {
+                session.ran(now, &check, ok, history);
+                if let Some((record, wall)) = history.record_mut(&check).zip(wall) {
+                    record.cost.ran_normally(wall.as_secs_f32());
+                }
+                let native = history.estimate(&check).map_or(0.0, |estimate| estimate.native);
+                history.ledger.called(native);
             }
             Observation::RanAhead { check, wall, cpu, outcome } => {
-                let Some(record) = self.history.record_mut(&check) else { return };
+                let History { records, slowdown, .. } = history;
+                let Some(record) = records.iter_mut().find(|record| record.check == check) else {
+                    return;
+                };
                 match outcome {
-                    Outcome::Clean => record.cost.ran_ahead(wall.as_secs_f32(), cpu.as_secs_f32()),
+                    Outcome::Clean => {
+                        record.cost.ran_ahead(wall.as_secs_f32(), cpu.as_secs_f32(), slowdown)
+                    }
                     Outcome::Tainted => record.cost.tainted(),
                     Outcome::Voided => return,
                 }
-                session.spent.insert(check);
+                session.spend(check);
+            }
+            Observation::Dropped { check, wall } => {
+                history.ledger.wasted(wall.as_secs_f32());
+                if let Some(record) = history.record_mut(&check) {
+                    record.wasted += wall.as_secs_f32();
+                }
             }
         }
     }
 
     /// Offers a check that the user allowed by name, so that it can run before the agent ever has.
     pub fn suggest(&mut self, check: &Check) {
-        if self.history.record(check).is_none() {
-            self.history.promote(check);
+        if self.history.admit(check).is_some() {
+            self.suggested.insert(check.clone());
         }
+    }
+
+    /// Keeps the stream layout of a call that was just learned, for sessions to come.
+    pub fn note_streams(&mut self, check: &Check, streams: Streams) {
+        if let Some(record) = self.history.record_mut(check) {
+            record.streams = Some(streams);
+        }
+    }
+
+    pub fn streams(&self, check: &Check) -> Option<Streams> {
+        self.history.record(check)?.streams
     }
 
     /// Whether the agent has run the check in this project.
     pub fn has_run(&self, check: &Check) -> bool {
         self.history.record(check).is_some_and(|record| record.calls > 0)
+    }
+
+    /// Whether the check is a later segment of a shell call that has passed the agent's permission
+    /// check and is running: one whose first check has been called, not merely announced.
+    pub fn is_in_running_chain(&self, check: &Check) -> bool {
+        self.session.chain_is_running && self.session.announced.contains(check)
     }
 
     /// Whether the check is held back because its runs ahead keep being tainted.
@@ -146,22 +178,18 @@ impl Predictor {
 
     /// How long the check is expected to take when run normally.
     pub fn native(&self, check: &Check) -> Option<Duration> {
-        Duration::try_from_secs_f32(self.history.record(check)?.cost.native()?).ok()
+        self.history.record(check).filter(|record| record.cost.is_timed())?;
+        Duration::try_from_secs_f32(self.history.estimate(check)?.native).ok()
     }
 
     /// Whether waiting for a run that started `head_start` ago beats running the check afresh.
     pub fn worth_joining(&self, check: &Check, head_start: Duration) -> bool {
-        let record = self.history.record(check);
-        record.is_none_or(|record| record.cost.worth_joining(head_start.as_secs_f32()))
+        let estimate = self.history.estimate(check);
+        estimate.is_none_or(|estimate| estimate.worth_joining(head_start.as_secs_f32()))
     }
 
     /// Learned transitions as `(previous, next, count)`, largest first.
     pub fn table(&self) -> Vec<(String, String, u32)> {
-        let row = |record: &crate::history::Record| {
-            ("edit".to_owned(), record.check.to_string(), record.calls)
-        };
-        let mut rows: Vec<_> = self.history.records.iter().map(row).collect();
-        rows.sort_by_key(|row| std::cmp::Reverse(row.2));
-        rows
+        self.history.transitions()
     }
 }

@@ -1,9 +1,53 @@
 //! The chance that each known check is called before the next change.
 
-use crate::history::{History, Record};
-use crate::session::Session;
+use std::time::Duration;
 
-pub(crate) fn chances<'a>(history: &'a History, session: &Session) -> Vec<(&'a Record, f32)> {
-    let first = if session.changed { 0.5 } else { 0.2 };
-    history.records.iter().zip(1..).map(|(record, rank)| (record, first / rank as f32)).collect()
+use crate::features::{Evidence, Features};
+use crate::history::Record;
+use crate::{Predictor, weights};
+
+/// Checks beyond this many of the most recent are ranked only if they are frequent.
+const RECENT: usize = 24;
+const FREQUENT: f32 = 1.5;
+
+/// Two logistic models: whether any check comes before the next change, and whether a given one is
+/// among those that do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub moment: Vec<f32>,
+    pub check: Vec<f32>,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        let values = |named: &[(&str, f32)]| named.iter().map(|(_, weight)| *weight).collect();
+        Self { moment: values(weights::MOMENT), check: values(weights::CHECK) }
+    }
+}
+
+fn logistic(weights: &[f32], features: &Features) -> f32 {
+    let sum: f32 = weights.iter().zip(features).map(|(weight, (_, value))| weight * value).sum();
+    1.0 / (1.0 + (-sum).exp())
+}
+
+impl Predictor {
+    pub(crate) fn evidence(
+        &self,
+        now: Duration,
+    ) -> (Features, impl Iterator<Item = (&Record, Features)>) {
+        let evidence = Evidence::new(now, &self.history, &self.session);
+        let moment = evidence.of_moment();
+        let records = self.history.records.iter().enumerate();
+        let candidates = records.filter(|(rank, record)| {
+            *rank < RECENT || record.frequency[1] >= FREQUENT || record.calls == 0
+        });
+        (moment, candidates.map(move |(rank, record)| (record, evidence.of_check(record, rank))))
+    }
+
+    pub(crate) fn chances(&self, now: Duration) -> impl Iterator<Item = (&Record, f32)> {
+        let (moment, candidates) = self.evidence(now);
+        let any = logistic(&self.model.moment, &moment);
+        candidates
+            .map(move |(record, features)| (record, any * logistic(&self.model.check, &features)))
+    }
 }

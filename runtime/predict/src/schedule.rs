@@ -4,9 +4,17 @@ use std::time::Duration;
 
 use toolahead_model::Check;
 
-use crate::{Budget, Predictor, rank};
+use crate::features::QUIET;
+use crate::history::Record;
+use crate::{Budget, Predictor};
 
-/// Cores left to a command that the agent runs for real.
+/// A run in progress gives up its slot only to a clearly better one.
+const LOYALTY: f32 = 1.5;
+/// A check with this share of the latest calls is the agent's edit-test loop.
+const STEADY: f32 = 0.75;
+/// Seconds that the loop's check may waste between two calls before it has to earn its slot.
+const PATIENCE: f32 = 60.0;
+/// The least cores left to a command of the agent's own whose appetite is not known.
 const CORES_FOR_THE_AGENT: f32 = 2.0;
 
 /// Whether the agent is waiting for a command of its own.
@@ -44,46 +52,119 @@ pub struct Plan {
     pub start: Vec<Check>,
 }
 
-impl Predictor {
-    /// Ask after every observation. Asking again once the plan is carried out gives an empty one.
-    pub fn plan(&self, situation: &Situation<'_>) -> Plan {
-        let is_running = |check: &Check| situation.running.iter().any(|run| run.check == *check);
-        let floor = self.settings.min_command.as_secs_f32();
-        let mut wanted: Vec<_> = rank::chances(&self.history, &self.session)
-            .into_iter()
-            .filter_map(|(record, chance)| {
-                let (check, cost) = (&record.check, &record.cost);
-                let announced = self.session.announced.contains(check);
-                let likely = announced || chance >= self.settings.min_chance.max(0.1);
-                let open = !self.session.spent.contains(check)
-                    && !situation.prepared.contains(check)
-                    && !cost.is_demoted()
-                    && cost.timed_normally().is_none_or(|seconds| seconds >= floor);
-                let value = chance * cost.chance_clean() * cost.seconds().min(5.0);
-                (is_running(check) || likely && open).then_some((record, announced, value))
-            })
-            .filter(|(record, ..)| (situation.admitted)(&record.check))
-            .collect();
-        wanted.sort_by(|a, b| b.1.cmp(&a.1).then(b.2.total_cmp(&a.2)));
+/// A check that is worth a slot.
+struct Wish<'a> {
+    record: &'a Record,
+    /// Whether it is a segment of the agent's current call, and so no guess.
+    is_announced: bool,
+}
 
-        let mut cores = situation.budget.cores as f32;
-        if situation.agent == AgentLoad::Heavy {
-            cores -= CORES_FOR_THE_AGENT;
-        }
+impl Predictor {
+    /// Ask after every observation, and at [`Self::next_review`]. Asking again once the plan is
+    /// carried out gives an empty one.
+    pub fn plan(&self, situation: &Situation<'_>) -> Plan {
+        let announced =
+            self.session.announced.iter().filter_map(|check| self.history.record(check));
+        let announced = announced.map(|record| Wish { record, is_announced: true });
+        let guesses = self.guesses(situation).map(|record| Wish { record, is_announced: false });
+
+        let mut cores = self.spare_cores(situation);
         let mut chosen: Vec<&Check> = Vec::new();
-        for (record, announced, _) in wanted {
-            let alone = chosen.is_empty() && situation.agent == AgentLoad::Idle;
-            if chosen.len() < situation.budget.slots
-                && (announced || alone || record.cost.width() <= cores)
-            {
-                cores -= record.cost.width();
+        for Wish { record, is_announced } in announced.chain(guesses) {
+            let width = record.cost.width().unwrap_or(1.0);
+            let is_alone = chosen.is_empty() && situation.agent == AgentLoad::Idle;
+            let fits = chosen.len() < situation.budget.slots
+                && (is_announced || is_alone || width <= cores);
+            if fits && !chosen.contains(&&record.check) && self.is_open(record, situation) {
+                cores -= width;
                 chosen.push(&record.check);
             }
         }
         let running = situation.running.iter().map(|run| &run.check);
         Plan {
             cancel: running.filter(|check| !chosen.contains(check)).cloned().collect(),
-            start: chosen.into_iter().filter(|check| !is_running(check)).cloned().collect(),
+            start: chosen
+                .into_iter()
+                .filter(|check| situation.run_of(check).is_none())
+                .cloned()
+                .collect(),
         }
     }
+
+    /// When to ask for a plan again if nothing happens: guesses fade while the agent is silent.
+    pub fn next_review(&self, now: Duration) -> Option<Duration> {
+        let times = QUIET.map(|seconds| self.session.active + Duration::from_secs_f32(seconds));
+        times.into_iter().find(|at| *at > now && self.session.calling.is_none())
+    }
+
+    fn spare_cores(&self, situation: &Situation<'_>) -> f32 {
+        let cores = situation.budget.cores as f32;
+        let calling = self.session.calling.as_ref().and_then(|check| self.history.record(check));
+        match (situation.agent, calling.and_then(|record| record.cost.width())) {
+            (AgentLoad::Idle, _) => cores,
+            (AgentLoad::Heavy, Some(width)) => cores - width.max(CORES_FOR_THE_AGENT),
+            (AgentLoad::Heavy, None) => cores - CORES_FOR_THE_AGENT.max(cores / 2.0),
+        }
+    }
+
+    /// The checks that earn a slot, by the seconds that they are expected to save for each second in it.
+    fn guesses(&self, situation: &Situation<'_>) -> impl Iterator<Item = &Record> {
+        let bar = self.history.ledger.bar(situation.budget.slots);
+        let usual_slowdown = self.history.slowdown.get();
+        let latest = self.history.records.iter().find(|record| self.is_eligible(record, situation));
+        let mut guesses = Vec::new();
+        let chances: Vec<_> = self.chances(situation.now).collect();
+        let least =
+            self.settings.min_chance * chances.iter().map(|(_, chance)| chance).sum::<f32>();
+        for (record, chance) in chances {
+            let head_start = situation
+                .run_of(&record.check)
+                .map(|run| situation.now.saturating_sub(run.started));
+            let estimate = record.cost.estimate(usual_slowdown);
+            let worth = chance
+                * record.cost.chance_clean()
+                * estimate.yield_per_second(head_start.unwrap_or_default().as_secs_f32())
+                * if head_start.is_some() { LOYALTY } else { 1.0 };
+            let is_latest = latest.is_some_and(|latest| latest.id == record.id);
+            if chance >= least && (worth >= bar || self.is_owed(record, is_latest)) {
+                guesses.push((record, worth));
+            }
+        }
+        guesses.sort_by(|a, b| b.1.total_cmp(&a.1));
+        guesses.into_iter().map(|(record, _)| record)
+    }
+
+    /// What a user expects to run after a change whatever the odds: the check of a steady loop, one
+    /// that was just called for the first time, and one allowed by name that has had no chance yet.
+    fn is_owed(&self, record: &Record, is_latest: bool) -> bool {
+        let is_new = record.calls == 1 && record.wasted == 0.0;
+        let is_steady = || record.frequency[0] >= STEADY * self.history.total_frequency(0);
+        self.session.changed_since_check
+            && record.wasted < PATIENCE
+            && (record.calls == 0 || is_latest && (is_new || is_steady()))
+    }
+
+    fn is_eligible(&self, record: &Record, situation: &Situation<'_>) -> bool {
+        !record.cost.is_demoted()
+            && !record.cost.is_quicker_than(self.settings.min_command.as_secs_f32())
+            && (situation.admitted)(&record.check)
+    }
+
+    /// Whether a run of it may go on, or start.
+    fn is_open(&self, record: &Record, situation: &Situation<'_>) -> bool {
+        let check = &record.check;
+        let is_needed = situation.run_of(check).is_some()
+            || !self.session.spent.contains(check) && !situation.prepared.contains(check);
+        is_needed && self.is_eligible(record, situation)
+    }
 }
+
+impl Situation<'_> {
+    fn run_of(&self, check: &Check) -> Option<&Running> {
+        self.running.iter().find(|run| run.check == *check)
+    }
+}
+
+#[cfg(test)]
+#[path = "schedule_tests.rs"]
+mod tests;

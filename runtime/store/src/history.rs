@@ -1,16 +1,21 @@
 //! A project's history on disk.
 
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use thiserror::Error;
+use toolahead_model::{Check, printable};
+use toolahead_policy::shell;
 use toolahead_predict::History;
 
 use crate::Project;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
+/// Above what the history's own bounds allow.
+const SIZE_LIMIT: u64 = 16 << 20;
 
 #[derive(Debug, Error)]
 #[error("cannot save the history to {path}: {cause}; make its folder writable")]
@@ -19,35 +24,132 @@ pub struct HistoryError {
     cause: io::Error,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored<H> {
-    version: u32,
-    history: H,
+#[derive(Serialize)]
+struct Stored<'a> {
+    version: u64,
+    history: &'a History,
+}
+
+enum Found {
+    Nothing,
+    Ours(History),
+    Python(History),
+    Damaged(String),
+    /// It may well be sound, so it must stay as it is.
+    Unusable(String),
 }
 
 /// The file that holds a project's history.
 #[derive(Clone, Debug)]
 pub struct HistoryFile {
-    path: PathBuf,
+    /// `None` if what is there must not be replaced.
+    path: Option<PathBuf>,
 }
 
 impl HistoryFile {
-    /// Reads the history. Trouble is logged as a warning, and learning starts afresh.
+    /// Reads the history from `table`, or else from the project's state. Where there is none yet,
+    /// Python ToolAhead's is imported. Trouble is logged as a warning, and learning starts afresh.
     pub fn open(project: &Project, table: Option<&Path>) -> (Self, History) {
-        let path = table.map_or_else(|| project.state_dir().join("history.json"), Path::to_owned);
-        let stored = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        (Self { path }, stored.map(|stored: Stored<History>| stored.history).unwrap_or_default())
+        let named = table.map_or_else(|| project.state_dir().join("history.json"), Path::to_owned);
+        let path =
+            fs::canonicalize(&named).or_else(|_| std::path::absolute(&named)).unwrap_or(named);
+        let shown = printable(&path.to_string_lossy());
+        let (history, cleared) = match read(&path) {
+            Found::Ours(history) => (history, Ok(())),
+            Found::Nothing if table.is_none() => (python_table(project), Ok(())),
+            Found::Nothing => (History::default(), Ok(())),
+            Found::Python(history) => {
+                let kept = fs::copy(&path, path.with_added_extension("python"));
+                (
+                    history,
+                    kept.map(drop).map_err(|cause| format!("cannot keep a copy of it: {cause}")),
+                )
+            }
+            Found::Damaged(cause) => {
+                tracing::warn!(
+                    "{shown} is damaged ({}); it is set aside as {shown}.damaged",
+                    printable(&cause)
+                );
+                let moved = fs::rename(&path, path.with_added_extension("damaged"));
+                (History::default(), moved.map_err(|cause| format!("cannot set it aside: {cause}")))
+            }
+            Found::Unusable(cause) => (History::default(), Err(cause)),
+        };
+        if let Err(cause) = &cleared {
+            tracing::warn!(
+                "{shown} is left as it is, and what is learned now is not kept: {cause}"
+            );
+        }
+        (Self { path: cleared.is_ok().then_some(path) }, history)
     }
 
     /// Replaces the file in one step, so that a crash leaves the old history or the new.
     pub fn save(&self, history: &History) -> Result<(), HistoryError> {
+        let Some(path) = &self.path else { return Ok(()) };
         let write = || {
-            let mut draft = tempfile::NamedTempFile::new_in(self.path.with_file_name("."))?;
+            let folder = path.parent().unwrap_or(path);
+            fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
             draft.write_all(&serde_json::to_vec(&Stored { version: VERSION, history })?)?;
             draft.as_file().sync_all()?;
-            draft.persist(&self.path)?;
+            draft.persist(path)?;
             Ok(())
         };
-        write().map_err(|cause| HistoryError { path: self.path.clone(), cause })
+        write().map_err(|cause| HistoryError { path: path.clone(), cause })
     }
 }
+
+fn read(path: &Path) -> Found {
+    let mut bytes = Vec::new();
+    let size = fs::metadata(path).and_then(|metadata| match metadata.is_file() {
+        true => File::open(path)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes),
+        false => Err(io::Error::other("it is not a regular file")),
+    });
+    match size {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Found::Nothing,
+        Err(cause) => Found::Unusable(cause.to_string()),
+        Ok(size) if size as u64 > SIZE_LIMIT => {
+            Found::Unusable(format!("it is larger than {} MiB; remove it", SIZE_LIMIT >> 20))
+        }
+        Ok(_) => parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()),
+    }
+}
+
+fn parse(json: &[u8]) -> Found {
+    if json.is_empty() {
+        return Found::Nothing;
+    }
+    let found = serde_json::from_slice(json).and_then(|file: Value| match &file["version"] {
+        Value::Null if file["counts"].is_array() => Ok(Found::Python(import(&file))),
+        version if version.is_null() || *version == VERSION => {
+            History::deserialize(&file["history"]).map(Found::Ours)
+        }
+        version => Ok(Found::Unusable(format!("its version is {version}; upgrade ToolAhead"))),
+    });
+    found.unwrap_or_else(|cause| Found::Damaged(cause.to_string()))
+}
+
+/// Python ToolAhead may still be using its table, so that is only read.
+fn python_table(project: &Project) -> History {
+    match read(&project.home().join("tables").join(format!("{}.json", project.name()))) {
+        Found::Python(history) => history,
+        _ => History::default(),
+    }
+}
+
+/// Its transitions name families of commands rather than commands, so only its examples are of use:
+/// rows of a label, a call as JSON text, and a count.
+fn import(table: &Value) -> History {
+    let example = |row: &Value| {
+        let call: Value = serde_json::from_str(row[1].as_str()?).ok()?;
+        let arguments = (call["tool"] == "bash").then(|| &call["args"])?;
+        let line = arguments["command"].as_str().or(arguments["input"]["command"].as_str())?;
+        let argv = shell::parse(line).ok()?.commands.first()?.argv()?;
+        Some((Check { dir: String::new(), argv }, row[2].as_f64()?.ceil() as u32))
+    };
+    History::from_counts(table["examples"].as_array().into_iter().flatten().filter_map(example))
+}
+
+#[cfg(test)]
+#[path = "history_tests.rs"]
+mod tests;

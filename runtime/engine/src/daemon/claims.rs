@@ -271,9 +271,11 @@ impl Engine {
         let Some(check) = claim.check.take() else { return };
         if claim.trust == Trust::Owner || self.calls.hook_saw(&check.argv) {
             self.calls.remember(check.clone(), claim.call.clone(), claim.origin);
+            let streams = claim.call.streams;
             // What the command itself wrote is no reason to run it again.
             self.settle_changes();
-            self.tell_predictor(Observation::Ran { check, ok, wall });
+            self.tell_predictor(Observation::Ran { check: check.clone(), ok, wall });
+            self.predictor.note_streams(&check, streams);
             self.save_history();
         }
     }

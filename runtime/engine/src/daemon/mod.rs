@@ -124,6 +124,8 @@ pub struct Engine {
     policy: LoadedPolicy,
     predictor: Predictor,
     historian: Sender<History>,
+    /// When the predictor wants to plan again, if nothing happens before.
+    next_review: Option<Instant>,
     metrics: Metrics,
     audit: AuditLog,
     generations: Generations,
@@ -162,6 +164,7 @@ impl Engine {
         let started = Instant::now();
         let mut engine = Self {
             policy: LoadedPolicy::load(&project),
+            next_review: None,
             predictor: Predictor::new(history, options.tuning.prediction),
             audit: AuditLog::new(&project),
             generations: Generations::watch(project.workspace(), &options.tuning, &handle),
@@ -196,10 +199,10 @@ impl Engine {
     pub fn run(mut self) {
         self.lease.open_doors(&self.handle);
         let farewell = loop {
-            let deadline = self
-                .generations
-                .deadline()
-                .map_or(self.next_housekeeping, |due| due.min(self.next_housekeeping));
+            let deadline = [self.generations.deadline(), self.next_review]
+                .into_iter()
+                .flatten()
+                .fold(self.next_housekeeping, Instant::min);
             match self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Message::Stop(farewell)) => break farewell,
                 Ok(message) => self.take(message),
@@ -207,6 +210,9 @@ impl Engine {
             }
             if self.generations.deadline().is_some_and(|due| due <= Instant::now()) {
                 self.settle_changes();
+                self.plan();
+            }
+            if self.next_review.take_if(|due| *due <= Instant::now()).is_some() {
                 self.plan();
             }
             if self.next_housekeeping <= Instant::now() && !self.keep_house() {

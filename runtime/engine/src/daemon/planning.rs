@@ -54,6 +54,7 @@ impl Engine {
             return;
         }
         self.refresh_policy();
+        self.next_review = self.predictor.next_review(self.now()).map(|at| self.started + at);
         let (guesses, kept): (Vec<_>, Vec<_>) =
             self.runs.values().partition(|run| run.is_guess_in_progress());
         let running: Vec<Running> = guesses
@@ -69,9 +70,11 @@ impl Engine {
             // Asked only of likely checks.
             self.handle.services.predicted(&check.argv);
             self.calls.can_make(check)
-                && self
-                    .admit(&check.argv)
-                    .is_ok_and(|rule| rule.is_by_name() || self.predictor.has_run(check))
+                && self.admit(&check.argv).is_ok_and(|rule| {
+                    rule.is_by_name()
+                        || self.predictor.has_run(check)
+                        || self.predictor.is_in_running_chain(check)
+                })
         };
         let plan = self.predictor.plan(&Situation {
             now: self.now(),
@@ -88,7 +91,8 @@ impl Engine {
             return;
         }
         for check in plan.start {
-            if let Some(call) = self.calls.make(&check, self.project.workspace(), None)
+            if let Some(call) =
+                self.calls.make(&check, self.project.workspace(), self.predictor.streams(&check))
                 && let Ok(rule) = self.admit(&check.argv)
             {
                 let _ = self.start(check, call, rule, Purpose::Guess);

@@ -1,0 +1,74 @@
+use super::*;
+
+fn edit(think: f64) -> Step {
+    Step { think, ok: true, change: Some(vec!["a.py".to_owned()]), ..Step::default() }
+}
+
+fn run(think: f64, took: f64, programs: &[&str]) -> Step {
+    let check = |program: &&str| Check { dir: String::new(), argv: vec![(*program).to_owned()] };
+    Step { think, took, ok: true, checks: programs.iter().map(check).collect(), ..Step::default() }
+}
+
+fn rounds(round: &[Step], times: usize) -> Vec<Vec<Step>> {
+    vec![round.iter().cycle().take(round.len() * times).cloned().collect()]
+}
+
+#[test]
+fn the_first_call_misses_and_each_later_one_saves_its_lead() {
+    let totals =
+        play(&rounds(&[edit(6.0), run(4.0, 10.0, &["pytest"])], 3), &Options::with_slots(1));
+    let expected = Totals {
+        sessions: 1,
+        calls: 6,
+        checks: 3,
+        hits: 2,
+        runs: 2,
+        wall: 60.0,
+        check_time: 30.0,
+        saved: 8.0,
+        oracle: 12.0,
+        wasted: 0.0,
+    };
+    assert_eq!(totals, expected);
+}
+
+#[test]
+fn every_change_voids_a_run_and_its_time_is_waste() {
+    let steps = vec![
+        run(0.0, 3.0, &["pytest"]),
+        edit(1.0),
+        edit(2.0),
+        edit(9.0),
+        run(1.0, 3.0, &["pytest"]),
+    ];
+    let totals = play(&[steps], &Options::with_slots(1));
+    assert_eq!((totals.saved, totals.wasted), (1.0, 2.0 + 3.0));
+}
+
+#[test]
+fn a_call_that_also_edits_never_hits() {
+    let mixed = Step { mixed: true, ..run(4.0, 2.0, &["pytest"]) };
+    let totals = play(&rounds(&[edit(1.0), mixed], 3), &Options::with_slots(3));
+    assert_eq!((totals.hits, totals.oracle, totals.wasted), (0, 0.0, 4.0));
+}
+
+#[test]
+fn a_chain_saves_more_than_its_lead_and_more_with_more_slots() {
+    let chain = rounds(&[run(0.0, 30.0, &["a", "b", "c"])], 1);
+    let saved = |slots, clock| play(&chain, &Options { clock, ..Options::with_slots(slots) }).saved;
+    assert_eq!([0, 1, 2].map(|slots| saved(slots, Clock::Compressed)), [0.0, 10.0, 20.0]);
+    assert_eq!(saved(1, Clock::Recorded), 20.0);
+}
+
+#[test]
+fn a_long_suite_with_a_short_lead_ends_no_later_than_without() {
+    for slowdown in [1.0, 1.1, 1.2, 1.5, 3.0] {
+        for lead in [0.1, 1.0, 3.0, 4.5] {
+            let sessions = rounds(&[edit(1.0), run(lead, 30.0, &["pytest"])], 100);
+            let totals = play(&sessions, &Options { slowdown, ..Options::with_slots(1) });
+            // Measuring a slowdown that was not known takes a join that may lose.
+            let allowed = if lead < 3.9 { 0.0 } else { 0.03 * totals.check_time };
+            assert!(totals.saved >= -allowed, "slowdown {slowdown}, lead {lead}: {totals:?}");
+        }
+    }
+}

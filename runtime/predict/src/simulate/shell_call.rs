@@ -1,0 +1,165 @@
+//! What a recorded shell call did, judged from its text alone.
+//!
+//! The daemon sees real calls and real changes and needs none of this. In doubt, the judgement goes
+//! against running ahead.
+
+use std::path::{Component, Path, PathBuf};
+
+use toolahead_model::Check;
+use toolahead_policy::family::{self, Kind};
+use toolahead_policy::shell::{self, Command, Sink, base_name};
+
+use super::Step;
+
+/// They change no file, unless their output is sent to one.
+#[rustfmt::skip]
+const VIEWERS: &[&str] = &[
+    "cd", "pushd", "popd", "source", ".", "export", "set", "unset", "true", "echo", "printf", "pwd",
+    "test", "[", "which", "mkdir", "stat", "file", "diff", "wc", "sort", "uniq", "cut", "tr", "awk",
+    "sed", "jq", "cat", "nl", "head", "tail", "rg", "grep", "find", "fd", "ls", "tree",
+];
+const GIT_VIEWERS: &[&str] =
+    &["status", "diff", "log", "show", "rev-parse", "branch", "ls-files", "grep"];
+
+const EDITORS: &[&str] = &["patch", "apply_patch", "tee", "Set-Content"];
+const MOVERS: &[&str] =
+    &["rm", "mv", "cp", "touch", "chmod", "ln", "rmdir", "Remove-Item", "Copy-Item"];
+#[rustfmt::skip]
+const GIT_MOVERS: &[&str] = &[
+    "apply", "checkout", "switch", "stash", "rebase", "pull", "merge", "reset", "restore",
+    "cherry-pick", "revert", "clean", "mv", "rm",
+];
+const INSTALLERS: &[&str] =
+    &["npm", "pnpm", "yarn", "bun", "pip", "pip3", "uv", "poetry", "go", "cargo"];
+const INSTALLS: &[&str] = &["install", "i", "ci", "add", "remove", "sync", "get", "pip", "update"];
+/// Options with which a tool of no known family rewrites sources.
+const REWRITES: &[&str] = &["--fix", "-fix", "--write"];
+/// Signs that an inline script writes files. Traces hide such a script behind the first.
+const WRITING_SCRIPT: &[&str] = &[":w@", ".write(", ".write_text(", "writeFile"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Check,
+    Viewer,
+    /// It is taken to leave the checks of its own chain alone, and to void everything after.
+    Formatter,
+    Editor,
+    /// It changes files that it does not name one by one.
+    Mover,
+    Unknown,
+}
+
+/// `path` relative to the workspace, or absolute if it lies outside.
+pub(super) fn below(workspace: &Path, path: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain.strip_prefix(workspace).unwrap_or(&plain).to_string_lossy().into_owned()
+}
+
+/// The checks, `mixed` and `change` of a call.
+pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
+    let Ok(parsed) = shell::parse(line) else {
+        return Step { change: Some(Vec::new()), ..Step::default() };
+    };
+    let mut step = Step::default();
+    if WRITING_SCRIPT.iter().any(|sign| line.contains(sign)) {
+        (step.mixed, step.change) = (true, Some(Vec::new()));
+    }
+    for command in &parsed.commands {
+        let words: Vec<&str> = command.words.iter().map(AsRef::as_ref).collect();
+        let dir = cwd.join(command.dir.as_deref().unwrap_or(Path::new("")));
+        let role = role(command, &words);
+        if matches!(role, Role::Formatter | Role::Editor | Role::Mover) {
+            let file = written(command).or(words.last().copied());
+            let file =
+                file.filter(|file| role == Role::Editor && Path::new(file).extension().is_some());
+            let paths = step.change.get_or_insert_default();
+            paths.extend(file.map(|file| below(workspace, &dir.join(file))));
+        }
+        step.mixed |= matches!(role, Role::Editor | Role::Mover | Role::Unknown);
+        if role == Role::Check {
+            // Another value of a variable is another call.
+            let set =
+                command.assignments.iter().map(|(name, value)| format!("{name}={}", value.text));
+            let argv = set.chain(words.iter().map(|word| (*word).to_owned())).collect();
+            step.checks.push(Check { dir: below(workspace, &dir), argv });
+            step.mixed |= command.nested || command.background || command.dir.is_none();
+        }
+    }
+    step.mixed &= !step.checks.is_empty();
+    step
+}
+
+fn written(command: &Command) -> Option<&str> {
+    match &command.stdout {
+        Sink::File(file) => Some(&file.text),
+        _ => None,
+    }
+}
+
+fn role(command: &Command, words: &[&str]) -> Role {
+    let layers = family::layers(words);
+    let Some((program, arguments)) = layers.last().and_then(|inner| inner.split_first()) else {
+        return Role::Viewer;
+    };
+    let program = base_name(program);
+    if edits_in_place(program, arguments) {
+        return Role::Editor;
+    }
+    if command.stage > 0 {
+        return Role::Viewer;
+    }
+    match family::of(words).map(|family| family.kind) {
+        Some(Kind::Format) => Role::Formatter,
+        Some(_) => Role::Check,
+        None if EDITORS.contains(&program) => Role::Editor,
+        None => match role_of_chore(program, arguments) {
+            Role::Viewer => written(command).map_or(Role::Viewer, role_of_redirect),
+            role => role,
+        },
+    }
+}
+
+fn edits_in_place(program: &str, arguments: &[&str]) -> bool {
+    let in_place = |word: &&str| {
+        let letters = word.strip_prefix('-').filter(|letters| !letters.starts_with('-'));
+        word.starts_with("--in-place") || letters.is_some_and(|letters| letters.contains('i'))
+    };
+    let edits =
+        ["sed", "perl"].contains(&program) || program == "xargs" && arguments.contains(&"sed");
+    edits && arguments.iter().any(in_place)
+}
+
+fn role_of_chore(program: &str, arguments: &[&str]) -> Role {
+    let in_temp = |word: &&str| word.starts_with('-') || word.starts_with("/tmp/");
+    match (program, arguments) {
+        ("git", ["-C", _, rest @ ..]) => role_of_chore(program, rest),
+        ("git", ["stash", "list" | "show", ..]) => Role::Viewer,
+        ("git", [verb, ..]) if GIT_VIEWERS.contains(verb) => Role::Viewer,
+        ("git", [verb, ..]) if GIT_MOVERS.contains(verb) => Role::Mover,
+        ("gh", ["pr", "checkout", ..]) => Role::Mover,
+        ("go", ["generate", ..] | ["mod", "tidy", ..]) => Role::Formatter,
+        ("rm", _) if arguments.iter().all(in_temp) => Role::Viewer,
+        (_, [verb, ..]) if INSTALLERS.contains(&program) && INSTALLS.contains(verb) => Role::Mover,
+        _ if MOVERS.contains(&program) => Role::Mover,
+        _ if VIEWERS.contains(&program) => Role::Viewer,
+        _ if arguments.iter().any(|word| REWRITES.contains(word)) => Role::Formatter,
+        _ => Role::Unknown,
+    }
+}
+
+/// Output sent to a scratch file is no edit, but a check may still read it.
+fn role_of_redirect(file: &str) -> Role {
+    let is_scratch = file.starts_with('$') || file.starts_with("/tmp/");
+    let is_source = [".py", ".go", ".ts", ".js", ".sh"].iter().any(|end| file.ends_with(end));
+    if is_scratch && !is_source { Role::Unknown } else { Role::Editor }
+}
+
+#[cfg(test)]
+#[path = "shell_call_tests.rs"]
+mod tests;

@@ -1,0 +1,103 @@
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+use tempfile::TempDir;
+use toolahead_predict::{Predictor, Settings};
+
+use super::*;
+
+fn project() -> (TempDir, Project, PathBuf) {
+    let root = tempfile::tempdir().unwrap();
+    let project = Project::with_home(root.path(), root.path().join("home")).unwrap();
+    project.create().unwrap();
+    let path = project.state_dir().join("history.json");
+    (root, project, path)
+}
+
+fn check(line: &str) -> Check {
+    Check { dir: String::new(), argv: line.split(' ').map(str::to_owned).collect() }
+}
+
+fn learned() -> History {
+    History::from_counts([(check("pytest -q"), 3), (check("ruff check"), 1)])
+}
+
+fn python_json() -> String {
+    let call = |tool, args| json!({"args": args, "tool": tool}).to_string();
+    let examples = json!([
+        [
+            "bash:test:pytest",
+            call("bash", json!({"input": {"command": "KEY=secret pytest -q"}})),
+            3
+        ],
+        ["bash:test:ruff", call("bash", json!({"command": "ruff check"})), 1],
+        ["read:a.py", call("read", json!({"input": {"command": "cat a.py"}})), 9],
+        ["broken", "{", 1],
+    ]);
+    json!({"counts": [["edit", "bash:test:pytest", 3]], "wrong": [], "examples": examples})
+        .to_string()
+}
+
+#[test]
+fn what_is_saved_comes_back_and_is_private() {
+    let (_root, project, path) = project();
+    let (file, history) = HistoryFile::open(&project, None);
+    assert_eq!(history, History::default());
+    file.save(&learned()).unwrap();
+    assert_eq!(HistoryFile::open(&project, None).1, learned());
+    assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::read_dir(project.state_dir()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_damaged_file_is_set_aside_and_learning_goes_on() {
+    let (_root, project, path) = project();
+    HistoryFile::open(&project, None).0.save(&learned()).unwrap();
+    let sound = fs::read(&path).unwrap();
+    for damaged in [&sound[..sound.len() / 2], b"\0\xff", b"[]", br#"{"version":1,"history":7}"#] {
+        fs::write(&path, damaged).unwrap();
+        let (file, history) = HistoryFile::open(&project, None);
+        assert_eq!(history, History::default());
+        file.save(&learned()).unwrap();
+        assert_eq!(fs::read(path.with_added_extension("damaged")).unwrap(), damaged);
+        assert_eq!(fs::read(&path).unwrap(), sound);
+    }
+}
+
+#[test]
+fn a_later_version_or_a_folder_is_never_replaced() {
+    let (root, project, path) = project();
+    fs::write(&path, r#"{"version":2}"#).unwrap();
+    for table in [None, Some(root.path())] {
+        HistoryFile::open(&project, table).0.save(&learned()).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), r#"{"version":2}"#);
+    }
+}
+
+#[test]
+fn the_python_table_is_imported_once_and_left_alone() {
+    let (_root, project, path) = project();
+    let table = project.home().join("tables").join(format!("{}.json", project.name()));
+    fs::create_dir(table.parent().unwrap()).unwrap();
+    fs::write(&table, python_json()).unwrap();
+
+    let (file, history) = HistoryFile::open(&project, None);
+    assert_eq!(history, learned());
+    assert!(Predictor::new(history.clone(), Settings::default()).has_run(&check("pytest -q")));
+    file.save(&history).unwrap();
+    assert!(!fs::read_to_string(path).unwrap().contains("secret"));
+    file.save(&History::default()).unwrap();
+    assert_eq!(HistoryFile::open(&project, None).1, History::default());
+    assert_eq!(fs::read_to_string(table).unwrap(), python_json());
+}
+
+#[test]
+fn a_named_python_table_is_converted_in_place_with_a_copy_kept() {
+    let (root, project, _) = project();
+    let (table, original) = (root.path().join("t.json"), format!("\u{feff}{}\r\n", python_json()));
+    fs::write(&table, &original).unwrap();
+    let (file, history) = HistoryFile::open(&project, Some(&table));
+    file.save(&history).unwrap();
+    assert_eq!(HistoryFile::open(&project, Some(&table)).1, learned());
+    assert_eq!(fs::read_to_string(root.path().join("t.json.python")).unwrap(), original);
+}
