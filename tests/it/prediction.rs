@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::World;
+use crate::support::{Run, World};
 
 const TEST: &[&str] = &["make", "test"];
 
