@@ -15,3 +15,13 @@ fn commands_see_only_the_scratch_home_and_the_toolchains(host: &Host) {
 }
 
 on_every_host!(commands_see_only_the_scratch_home_and_the_toolchains);
+
+#[cfg(target_os = "linux")]
+#[test]
+fn strict_chooses_the_expected_view() {
+    let expected = std::env::var("TOOLAHEAD_EXPECT_VIEW").unwrap_or("overlay".into());
+    let world = World::new();
+    let _daemon = world.serve();
+    let isolation = &world.status()["isolation"];
+    assert_eq!(isolation["view"], expected, "{isolation}");
+}

@@ -1,5 +1,6 @@
 //! Random scripts, edits, cancellations and claims, beside a twin world that has no ToolAhead.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use proptest::prelude::Rng;
@@ -20,7 +21,7 @@ const READS: &[&str] = &[
     "test -e P; echo $?",
     "test -x P; echo $?",
     "readlink P",
-    "test -f P && stat -Lc '%a %s %h' P",
+    "find -L P -maxdepth 0 -type f -printf '%m %s %n,'",
     "find P | sort",
     "(cd P && cat a ../b)",
 ];
@@ -89,6 +90,7 @@ struct Twins {
     subject: World,
     bare: World,
     gate: Gate,
+    polls: Cell<u32>,
     /// What has been done, for the message of a failure.
     log: Vec<String>,
 }
@@ -101,9 +103,17 @@ impl Twins {
         self.log.push(format!("edit:\n{lines}"));
     }
 
+    /// Looking for the gate is costly, and most scripts have none.
+    fn open_gate(&self) {
+        let polls = self.polls.replace(self.polls.get() + 1);
+        if polls % 4 == 3 {
+            self.gate.open();
+        }
+    }
+
     fn settle(&self) {
         self.subject.wait_until("the runs to end", |status| {
-            self.gate.open();
+            self.open_gate();
             status["inflight"].as_array().unwrap().is_empty()
         });
     }
@@ -141,7 +151,7 @@ impl Twins {
         let (ran, hit) = self.subject.counting(|| {
             let mut running = self.subject.toolahead(&["run", "--", script]).capture();
             wait_for("the call to end", || {
-                self.gate.open();
+                self.open_gate();
                 running.process.has_ended()
             });
             running.finish()
@@ -179,6 +189,7 @@ fn play(host: &Host, seed: u64, rounds: u64) -> u64 {
         subject: World::on(&host),
         bare: World::on(&host),
         gate: Gate::new(),
+        polls: Cell::new(0),
         log: Vec::new(),
     };
     twins.subject.set("GATE", twins.gate.command());

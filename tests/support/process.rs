@@ -31,15 +31,18 @@ pub fn wait_for(what: &str, done: impl FnMut() -> bool) {
 /// Polls until `done` holds or the time is up, for conditions that need not come true.
 pub fn holds_within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
-    while !done() {
+    loop {
+        let asked = Instant::now();
+        if done() {
+            return true;
+        }
         if start.elapsed() > limit {
             return false;
         }
-        let pause =
-            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200));
-        thread::sleep(pause);
+        // Asking must not take the CPU from what is being waited for.
+        let pause = (start.elapsed() / 8).max(asked.elapsed() * 2);
+        thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
-    true
 }
 
 /// Closes what the test runner's own parents leaked to it: a call that inherits a descriptor misses.

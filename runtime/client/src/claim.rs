@@ -139,6 +139,11 @@ pub(crate) fn accept(manifest: &Path, redirects: Vec<(u64, u64)>) -> Result<Repl
     if output.metadata().map_err(unreadable)?.len() != length {
         return Err(unreadable(io::Error::other("its output is cut short")));
     }
+    if toolahead_snapshot::staged_bytes(&prepared.effects).map_err(unreadable)?
+        != prepared.staged_bytes
+    {
+        return Err(unreadable(io::Error::other("one of its files is cut short")));
+    }
     check_network(&prepared)?;
     let _locks = HeldLocks::take(&prepared)?;
     let claimed = toolahead_snapshot::coarse_now();

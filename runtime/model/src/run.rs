@@ -219,6 +219,8 @@ pub struct Prepared {
     pub snapshot_hash: Digest,
     /// In the order to apply them.
     pub effects: Vec<Effect>,
+    /// The size of all staged files, by which a claim knows that none was cut short since.
+    pub staged_bytes: u64,
     /// Live files and folders that the run wrote in, which the caller must be allowed to do too.
     pub writes: Vec<Location>,
     /// A claim misses while another process holds one of these.

@@ -170,6 +170,7 @@ fn run(
         evidence,
         inputs,
         snapshot_hash,
+        staged_bytes: snapshot::staged_bytes(&effects).step("measure the effects")?,
         effects,
         writes,
         locks,

@@ -20,7 +20,7 @@ pub use hash::{hash_file, snapshot_hash};
 pub use ignores::{Ignores, TOOL_FOLDER_MARKS};
 pub use listing::{entries, list};
 pub use locks::HeldLocks;
-pub use manifest::{load, save};
+pub use manifest::{load, save, staged_bytes};
 pub use search::mentions;
 pub use stamp::{coarse_now, lstat, observe, same_identity, settle, stamp_of};
 pub use validate::{Caller, REDIRECT_GRACE, changed_input, is_placeholder, validate};

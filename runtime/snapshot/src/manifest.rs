@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use toolahead_model::{Prepared, wire};
+use toolahead_model::{Change, Effect, Prepared, wire};
 
 const LIMIT: usize = 1 << 30;
 
@@ -14,4 +14,15 @@ pub fn save(path: &Path, prepared: &Prepared) -> io::Result<()> {
 
 pub fn load(path: &Path) -> io::Result<Prepared> {
     wire::receive_up_to(&mut File::open(path)?, LIMIT)
+}
+
+/// The size of the files that `effects` have staged.
+pub fn staged_bytes(effects: &[Effect]) -> io::Result<u64> {
+    let size = |effect: &Effect| match &effect.change {
+        Change::Replaced { staged, .. }
+        | Change::Rewritten { staged, .. }
+        | Change::Cached { staged } => Ok(fs::symlink_metadata(staged)?.len()),
+        Change::Removed | Change::Directory { .. } | Change::Linked { .. } => Ok(0),
+    };
+    effects.iter().map(size).sum()
 }
