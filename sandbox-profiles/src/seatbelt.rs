@@ -1,7 +1,7 @@
 //! The Seatbelt profile of a run on macOS, and the meaning of its denials.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
@@ -24,6 +24,7 @@ static HARMLESS: LazyLock<GlobSet> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 struct Data {
     harmless: Vec<String>,
+    dispensable: Vec<String>,
     caches: Vec<RedirectedCache>,
 }
 
@@ -47,6 +48,11 @@ pub fn is_harmless(denial: &str) -> bool {
     HARMLESS.is_match(denial)
 }
 
+/// Whether a replay can do without this file.
+pub fn is_dispensable(path: &Path) -> bool {
+    path.iter().any(|name| DATA.dispensable.iter().any(|folder| name == folder.as_str()))
+}
+
 /// The paths of one run. Seatbelt matches resolved paths, so none may pass through a link.
 #[derive(Debug)]
 pub struct Profile {
@@ -56,6 +62,8 @@ pub struct Profile {
     pub own: PathBuf,
     pub writable: Vec<PathBuf>,
     pub secrets: Vec<PathBuf>,
+    /// The copies of secrets that lie in the workspace.
+    pub cloned_secrets: Vec<PathBuf>,
 }
 
 impl Profile {
@@ -74,6 +82,9 @@ impl Profile {
         for (index, path) in self.writable.iter().enumerate() {
             add(format!("WRITABLE_{index}"), path, WRITABLE);
         }
+        for (index, path) in self.cloned_secrets.iter().enumerate() {
+            add(format!("CLONED_SECRET_{index}"), path, CLONED_SECRET);
+        }
         let mut arguments = vec!["-p".into(), text.into()];
         arguments.extend(parameters.into_iter().map(|(name, value)| {
             let mut argument = OsString::from(format!("-D{name}="));
@@ -89,6 +100,12 @@ impl Profile {
 const SECRET: &str = r#"
 (deny file-read-data file-read-xattr file-map-executable process-exec
   (with message (param "TAG")) (literal PATH) (subpath PATH))
+"#;
+
+const CLONED_SECRET: &str = r#"
+(deny file-read-data file-read-xattr file-map-executable process-exec file-write* file-clone file-link
+  (with message (param "TAG")) (literal PATH) (subpath PATH))
+(deny file-write-unlink (with message (param "TAG")) (path-ancestors PATH))
 "#;
 
 const OWN: &str = "

@@ -6,6 +6,7 @@ fn profile(project: &str) -> Profile {
         tag: "toolahead-41".to_owned(),
         writable: vec![own.join("Users/me").join(project), own.join("t")],
         secrets: vec!["/Users/me/.ssh".into(), "/Users/me/.toolahead".into()],
+        cloned_secrets: vec![own.join("Users/me").join(project).join(".env")],
         own,
     }
 }

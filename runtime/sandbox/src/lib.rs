@@ -4,10 +4,13 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(any(target_os = "macos", test))]
+mod cloned;
 mod effects;
 mod findings;
 #[cfg(target_os = "linux")]
 mod fuse;
+mod guarantees;
 mod inherited;
 mod job;
 mod launcher;
@@ -23,8 +26,9 @@ mod supervisor;
 mod tree;
 mod watchdog;
 
+pub use guarantees::Guarantee;
 pub use job::{Ending, Failure, Host, Job, Limits, OnTaint, Report, Summary};
 pub use launcher::{Reports, Run, remove_abandoned_runs};
-pub use probe::{Guarantee, Unavailable};
+pub use probe::Unavailable;
 pub use sandbox::Sandbox;
 pub use supervisor::{SUPERVISOR_ARGUMENT, supervise};

@@ -1,9 +1,9 @@
 //! Finding out what works on this host, by doing all of it on the workspace's own file system.
 
-use serde::Serialize;
 use thiserror::Error;
-use toolahead_model::{Call, Environment, Evidence, Isolation, Streams, ViewKind};
+use toolahead_model::{Call, Environment, Isolation, Streams, ViewKind};
 
+use self::platform::{EVIDENCE, REMEDY, VIEWS};
 use crate::job::{Ending, Failure, Host, Job, Report};
 use crate::launcher::Run;
 
@@ -15,22 +15,26 @@ pub struct Unavailable {
     pub remedy: &'static str,
 }
 
-/// One line of the table in SECURITY.md, as it stands on this host.
-#[derive(Clone, Debug, Serialize)]
-pub struct Guarantee {
-    pub name: &'static str,
-    pub enforced: bool,
-    pub note: &'static str,
+#[cfg(target_os = "linux")]
+mod platform {
+    use toolahead_model::{Evidence, ViewKind};
+
+    /// Each from the best to the last resort.
+    pub const VIEWS: &[ViewKind] = &[ViewKind::Overlay, ViewKind::Fuse, ViewKind::Shadow];
+    pub const EVIDENCE: &[Evidence] = &[Evidence::Traced, Evidence::WholeWorkspace];
+    pub const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled, and allow ptrace or \
+                              unprivileged user namespaces; or pass --isolation off";
 }
 
-const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled and unprivileged user namespaces allowed, \
-                      or pass --isolation off";
+#[cfg(target_os = "macos")]
+mod platform {
+    use toolahead_model::{Evidence, ViewKind};
 
-/// From the best to the last resort.
-#[cfg(target_os = "linux")]
-const VIEWS: &[ViewKind] = &[ViewKind::Overlay, ViewKind::Fuse, ViewKind::Shadow];
-#[cfg(not(target_os = "linux"))]
-const VIEWS: &[ViewKind] = &[ViewKind::Shadow];
+    pub const VIEWS: &[ViewKind] = &[ViewKind::Shadow];
+    pub const EVIDENCE: &[Evidence] = &[Evidence::WholeWorkspace];
+    pub const REMEDY: &str = "Start ToolAhead outside any other sandbox, since Seatbelt does not \
+                              nest; or pass --isolation off";
+}
 
 /// The strongest host that gives `isolation`. `job` makes the job that a call would get there.
 pub fn probe(
@@ -45,7 +49,7 @@ pub fn probe(
         });
     }
     let landlock_abi = landlock_abi();
-    if isolation == Isolation::Strict && landlock_abi < 2 {
+    if cfg!(target_os = "linux") && isolation == Isolation::Strict && landlock_abi < 2 {
         return Err(Unavailable {
             cause: "strict isolation needs Landlock ABI 2, which this kernel does not offer"
                 .to_owned(),
@@ -53,12 +57,12 @@ pub fn probe(
         });
     }
     let mut causes = Vec::new();
-    for evidence in [Evidence::Traced, Evidence::WholeWorkspace] {
+    for &evidence in EVIDENCE {
         for view in view.map_or(VIEWS.to_vec(), |forced| vec![forced]) {
             let host = Host { isolation, view, evidence, landlock_abi };
             match attempt(&mut job(host.clone(), trial_call())) {
                 Ok(()) => return Ok(host),
-                Err(cause) if evidence == Evidence::Traced => {
+                Err(cause) if evidence == EVIDENCE[0] => {
                     causes.push(format!("{view} view: {cause}"))
                 }
                 Err(_) => {}
@@ -115,46 +119,5 @@ fn attempt(job: &mut Job) -> Result<(), String> {
         },
         Some(Report::Ended { ending: Ending::Failed(failure), .. }) => Err(failure.to_string()),
         _ => Err("a trial run could not write in its view".to_owned()),
-    }
-}
-
-impl Host {
-    /// Whether a run is kept from Unix sockets altogether, for want of a way to keep it to its own.
-    pub(crate) fn closes_unix_sockets(&self) -> bool {
-        self.landlock_abi < 9
-            && (self.isolation == Isolation::Strict || self.evidence != Evidence::Traced)
-    }
-
-    pub fn guarantees(&self) -> Vec<Guarantee> {
-        let traced = self.evidence == Evidence::Traced;
-        let guarantee = |name, enforced, note| Guarantee { name, enforced, note };
-        vec![
-            guarantee("live files unchanged", true, "private mounts; the rest is read-only"),
-            guarantee("no network", true, "a loopback of its own"),
-            match (self.landlock_abi >= 9, self.closes_unix_sockets()) {
-                (true, _) => guarantee("no outside process", true, "namespaces and Landlock"),
-                (_, true) => guarantee(
-                    "no outside process",
-                    true,
-                    "Unix sockets are closed: a test that listens on one misses",
-                ),
-                _ => guarantee(
-                    "no outside process",
-                    false,
-                    "outside Unix sockets are refused by the tracer alone",
-                ),
-            },
-            guarantee("credentials unreadable", true, "covered by mounts"),
-            guarantee("nothing outlives the daemon", true, "a process namespace"),
-            guarantee("limits", true, "the supervisor's accounting"),
-            match traced {
-                true => guarantee("inputs traced", true, "ptrace behind a seccomp filter"),
-                false => guarantee(
-                    "inputs traced",
-                    false,
-                    "tracing is forbidden here, so only commands allowed by name run ahead",
-                ),
-            },
-        ]
     }
 }

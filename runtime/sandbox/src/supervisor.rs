@@ -127,7 +127,8 @@ fn run(
     };
     let stand_in = StandIn::install(folder, &job.call.descriptors)
         .step("stand in for the caller's descriptors")?;
-    let Some(executed) = execute(&Stage { job, folder, findings: &findings, orders })? else {
+    let stage = Stage { job, folder, findings: &findings, orders };
+    let Some(executed) = execute(&stage, whole.as_ref())? else {
         return Ok((spoiled(&findings, None).unwrap_or_else(|| Ending::Failed(vanished())), None));
     };
     let Executed { status, watched: Watched { output, starved }, changes, sockets } = executed;
@@ -190,12 +191,18 @@ fn run(
 }
 
 /// Runs the command in the job's view. `None` means that we ended it.
-fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
-    #[cfg(target_os = "linux")]
-    return crate::linux::execute(stage);
-    #[cfg(not(target_os = "linux"))]
-    Err("it is not built for this system")
-        .step(format_args!("use the {} view", stage.job.host.view))
+#[cfg(target_os = "linux")]
+fn execute(stage: &Stage, _: Option<&snapshot::Snapshot>) -> Result<Option<Executed>, Failure> {
+    crate::linux::execute(stage)
+}
+
+#[cfg(target_os = "macos")]
+fn execute(stage: &Stage, whole: Option<&snapshot::Snapshot>) -> Result<Option<Executed>, Failure> {
+    let view = stage.job.host.view;
+    let whole = whole.filter(|_| view == toolahead_model::ViewKind::Shadow);
+    let whole =
+        whole.ok_or("macOS has only the shadow").step(format_args!("use the {view} view"))?;
+    crate::cloned::execute(stage, &whole.inputs, crate::cloned::Tools::SYSTEM)
 }
 
 fn spoiled(findings: &Findings, summary: Option<&Summary>) -> Option<Ending> {

@@ -1,7 +1,7 @@
 //! Beside a run: capturing its output, keeping it within its limits, and hearing the daemon.
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,10 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::statvfs::statvfs;
-use toolahead_model::{Output, Stream, wire};
+use toolahead_model::{Output, Stream, Streams, wire};
 
 use crate::findings::{Family, Findings};
-use crate::job::{Limits, Order};
+use crate::job::{Failure, Limits, Order, Step};
 
 const TICK_MS: u8 = 50;
 /// How long a run has between SIGTERM and SIGKILL.
@@ -31,6 +31,29 @@ pub struct Watchdog<'a> {
     pub streams: Vec<(Stream, PipeReader)>,
     /// Closed when the last process of the run is gone.
     pub alive: PipeReader,
+}
+
+/// Both ends of a run's stdout and stderr.
+pub struct OutputPipes {
+    pub streams: Vec<(Stream, PipeReader)>,
+    pub stdout: PipeWriter,
+    pub stderr: PipeWriter,
+}
+
+impl OutputPipes {
+    pub fn new(layout: Streams) -> Result<Self, Failure> {
+        let (out, stdout) = io::pipe().step("make a pipe")?;
+        let mut streams = vec![(Stream::Stdout, out)];
+        let stderr = match layout {
+            Streams::Merged => stdout.try_clone().step("share the output pipe")?,
+            Streams::Separate => {
+                let (err, stderr) = io::pipe().step("make a pipe")?;
+                streams.push((Stream::Stderr, err));
+                stderr
+            }
+        };
+        Ok(Self { streams, stdout, stderr })
+    }
 }
 
 pub struct Watched {

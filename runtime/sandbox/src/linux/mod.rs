@@ -15,7 +15,7 @@ use std::io::{self, PipeReader, Write};
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use toolahead_model::{Evidence, Sockets, Stream, Streams, Taint, ViewKind, wire};
+use toolahead_model::{Evidence, Sockets, Taint, ViewKind, wire};
 use toolahead_snapshot::mentions;
 
 pub use self::confine::landlock_abi;
@@ -27,7 +27,7 @@ use self::trace::{Table, Tracer};
 use crate::findings::Family;
 use crate::job::{Failure, Step};
 use crate::supervisor::{Executed, Stage};
-use crate::watchdog::Watchdog;
+use crate::watchdog::{OutputPipes, Watchdog};
 
 pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
     let Stage { job, folder, findings, orders } = *stage;
@@ -40,15 +40,8 @@ pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
     let shadow = shadow.as_ref();
     let table = Table::new(&job.host);
     let pipe = || io::pipe().step("make a pipe");
-    let ((go, mut start), (mut messages, tell), (out, stdout)) = (pipe()?, pipe()?, pipe()?);
-    let mut streams = vec![(Stream::Stdout, out)];
-    let stderr = match job.call.streams {
-        Streams::Merged => stdout.try_clone().step("share the output pipe")?,
-        Streams::Separate => pipe().map(|(err, stderr)| {
-            streams.push((Stream::Stderr, err));
-            stderr
-        })?,
-    };
+    let ((go, mut start), (mut messages, tell)) = (pipe()?, pipe()?);
+    let OutputPipes { streams, stdout, stderr } = OutputPipes::new(job.call.streams)?;
     let (devices, from_init) = UnixStream::pair().step("make a socket pair")?;
     let init =
         Init { job, mounts: &mounts, shadow, devices, table: &table, go, tell, stdout, stderr };
