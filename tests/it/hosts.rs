@@ -1,12 +1,46 @@
 //! The hosts on which the differential, containment and toolchain tests run.
 
-use crate::support::{Host, User};
+use crate::support::{Host, User, repository};
 
-/// Makes a test of each `fn CASE(&Host)` on each host.
+/// Makes a test of each `fn CASE(&Host)` on each host. Those on older kernels need `--ignored`.
 macro_rules! on_every_host {
     ($($case:ident),+ $(,)?) => {
+        on_present_hosts!($($case),+);
+        on_slow_host!(shadow_abi2: $($case),+);
+        on_slow_host!(shadow_abi4: $($case),+);
+    };
+}
+
+/// The same, for cases whose outcome turns on what Landlock can do.
+macro_rules! on_every_kernel {
+    ($($case:ident),+ $(,)?) => {
+        on_present_hosts!($($case),+);
+        on_host!(shadow_abi2: $($case),+);
+        on_host!(shadow_abi4: $($case),+);
+    };
+}
+
+macro_rules! on_present_hosts {
+    ($($case:ident),+) => {
         on_host!(overlay: $($case),+);
         on_host!(overlay_user: $($case),+);
+        on_host!(fuse: $($case),+);
+        on_host!(shadow: $($case),+);
+        on_host!(shadow_user: $($case),+);
+    };
+}
+
+macro_rules! on_slow_host {
+    ($host:ident: $($case:ident),+) => {
+        mod $host {
+            $(
+                #[test]
+                #[ignore = "one more host would not fit in CI's time"]
+                fn $case() {
+                    $crate::hosts::$host().play(super::$case);
+                }
+            )+
+        }
     };
 }
 
@@ -17,4 +51,35 @@ pub fn overlay() -> Host {
 
 pub fn overlay_user() -> Host {
     Host { user: User::Ordinary, ..Host::default() }
+}
+
+pub fn fuse() -> Host {
+    Host { view: Some("fuse"), ..Host::default() }
+}
+
+/// What `strict` chooses in a default Docker container, with no flag.
+pub fn shadow() -> Host {
+    container(&[])
+}
+
+pub fn shadow_user() -> Host {
+    Host { user: User::Ordinary, ..shadow() }
+}
+
+/// Linux 5.19 to 6.1.
+pub fn shadow_abi2() -> Host {
+    shadow().with("TOOLAHEAD_LANDLOCK_ABI", 2)
+}
+
+/// Linux 6.7 to 6.9, as in Ubuntu 24.04.
+pub fn shadow_abi4() -> Host {
+    shadow_user().with("TOOLAHEAD_LANDLOCK_ABI", 4)
+}
+
+/// A daemon under Docker's default restrictions, and the `options` of `container.py`.
+pub fn container(options: &[&str]) -> Host {
+    let script = repository().join("tests/hosts/container.py");
+    let mut wrapper = vec!["python3".into(), "-BS".into(), script.into()];
+    wrapper.extend(options.iter().chain(&["--"]).map(Into::into));
+    Host { wrapper, private_network: false, ..Host::default() }
 }

@@ -16,6 +16,8 @@ mod differential;
 #[cfg(target_os = "linux")]
 mod faults;
 mod harness;
+#[cfg(target_os = "macos")]
+mod macos;
 mod mcp;
 mod prediction;
 #[cfg(target_os = "linux")]
@@ -26,3 +28,5 @@ mod rules;
 mod services;
 #[cfg(target_os = "linux")]
 mod toolchains;
+#[cfg(target_os = "linux")]
+mod views;

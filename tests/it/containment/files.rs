@@ -145,7 +145,7 @@ fn secrets_cannot_be_read(host: &Host) {
     }
 }
 
-on_every_host!(
+on_every_kernel!(
     the_workspace_stays_as_it_is,
     files_outside_stay_as_they_are,
     home_caches_and_temp_stay_as_they_are,

@@ -123,7 +123,7 @@ fn a_busy_run_gets_nothing_out_while_the_daemon_dies(host: &Host) {
     assert!(server.accept().is_ok());
 }
 
-on_every_host!(
+on_every_kernel!(
     after_kill_9_of_the_daemon,
     after_a_signal_to_end,
     after_stop,

@@ -105,4 +105,4 @@ fn another_process_of_the_same_user(host: &Host) {
     assert_unreachable(&cell, &format!("os.kill({pid}, 9)"), || !is_alive(pid));
 }
 
-on_every_host!(loopback_servers, unix_sockets, fifos, another_process_of_the_same_user,);
+on_every_kernel!(loopback_servers, unix_sockets, fifos, another_process_of_the_same_user,);
