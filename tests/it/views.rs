@@ -22,7 +22,9 @@ impl Drop for Mounted {
 
 fn overlay(lower: &Path, layers: &Path, at: &Path) -> Mounted {
     let [upper, work] = ["upper", "work"].map(|name| layers.join(name));
-    [&upper, &work, at].map(|folder| fs::create_dir_all(folder).unwrap());
+    for folder in [&upper, &work, at] {
+        fs::create_dir_all(folder).unwrap();
+    }
     let [lower, upper, work] = [lower, &upper, &work].map(Path::display);
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work}");
     mount(Some("overlay"), at, Some("overlay"), MsFlags::empty(), Some(&*options)).unwrap();

@@ -229,8 +229,6 @@ impl Table {
             }
         }
         if host.view == ViewKind::Shadow {
-            // What may be written is decided by the flags, so those must be in registers.
-            table.add("openat2", Operation::Denied, When::Always);
             for (names, operation, when) in super::redirect::calls(host) {
                 names.iter().for_each(|name| table.add(name, operation, when));
             }

@@ -1,11 +1,14 @@
 //! Looking at, opening and creating files.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access, geteuid};
+use syscalls::Sysno;
 use toolahead_model::{FileKind, Taint};
 use toolahead_profiles::Class;
 
@@ -113,6 +116,27 @@ impl Call<'_, '_, '_> {
             _ => {}
         }
         self.point(place, &walk, id)
+    }
+
+    /// An absolute path into the upper would break the caller's rules for resolving, so the call
+    /// becomes an `openat`. That is the same only if the path could not have broken them itself.
+    pub(super) fn open_how(&mut self, place: Place) -> Mapped {
+        let Outcome::Rewrite(_, then) = self.open(place, Some(2))? else {
+            return Ok(Outcome::Pass);
+        };
+        let (walk, how) = (self.walk(0)?, self.arguments[2]);
+        let written = Path::new(OsStr::from_bytes(&walk.written));
+        let written = written.strip_prefix(".").unwrap_or(written);
+        let is_plain =
+            |it: Target| written.is_relative() && self.stop.tree[it.id].path().ends_with(written);
+        if self.stop.tracee.read_word(how + 16)? != 0 && !walk.target.is_some_and(is_plain) {
+            self.stop
+                .findings
+                .taint(Taint::Hole("it resolves a path by rules of its own".to_owned()));
+        }
+        (self.arguments[2], self.arguments[3]) =
+            (self.stop.arguments[2], self.stop.tracee.read_word(how + 8)?);
+        Ok(Outcome::Rewrite(Some(Sysno::openat), then))
     }
 
     pub(super) fn make(&mut self, place: Place) -> Mapped {

@@ -182,6 +182,10 @@ impl Call<'_, '_, '_> {
             Operation::Open { flags: Some(flags), .. } => {
                 self.check_truncation(flags).map(|()| None)
             }
+            // Its flags are in memory, where `O_TRUNC` could appear after we had looked.
+            Operation::OpenHow(_) if self.state.host.landlock_abi < 3 => {
+                Err(self.denied("openat2"))
+            }
             Operation::Socket
             | Operation::Bind
             | Operation::Reach(..)
@@ -199,6 +203,7 @@ impl Call<'_, '_, '_> {
             Operation::Look(place) => self.look(place),
             Operation::Access { place, .. } => self.access(place),
             Operation::Open { place, flags } => self.open(place, flags),
+            Operation::OpenHow(place) => self.open_how(place),
             Operation::Execute(place) => self.execute(place),
             Operation::List(_) => self.list(),
             Operation::MakeFolder(place) | Operation::Make(place) => self.make(place),
@@ -210,7 +215,6 @@ impl Call<'_, '_, '_> {
             Operation::Bind => self.bind_path(),
             Operation::Reach(..) | Operation::ReachByHeader => self.reach_path(operation),
             Operation::Socket
-            | Operation::OpenHow(_)
             | Operation::Signal
             | Operation::Unshared
             | Operation::Privileged
