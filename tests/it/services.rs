@@ -199,7 +199,8 @@ fn a_route_that_was_really_fetched_is_warmed_after_the_next_edit() {
 fn a_newer_edit_ends_the_round() {
     let (site, _daemon) = Site::served(&format!("{SERVER}warm_routes = ['auto', '/end']"));
     site.edit("pages/hang.js");
-    site.lines_until("requests.log", "/hang");
+    // A slow page neither holds up the round nor is given up.
+    assert_eq!(site.lines_until("requests.log", "/end"), ["/hang", "/end"]);
     site.edit("pages/next.js");
     let requests = || fs::read_to_string(site.world.path("requests.log")).unwrap_or_default();
     wait_for("the new round", || {

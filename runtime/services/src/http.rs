@@ -42,39 +42,54 @@ pub fn connect(url: &HttpUrl) -> io::Result<TcpStream> {
     stream.ok_or_else(|| ErrorKind::ConnectionRefused.into())
 }
 
-/// The status of a GET of `url`, if one came within `timeout` and while it was `wanted`.
-pub fn get(
-    url: &HttpUrl,
-    timeout: Duration,
-    until: Until,
-    mut wanted: impl FnMut() -> bool,
-) -> Option<u16> {
-    let deadline = Instant::now() + timeout;
-    let mut stream = connect(url).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(timeout))).ok()?;
-    let request = format!(
-        "GET {} HTTP/1.1\r\nHost: {}:{}\r\nUser-Agent: toolahead/{}\r\nAccept: text/html,*/*\r\nConnection: close\r\n\r\n",
-        utf8_percent_encode(&url.target, UNSAFE),
-        url.host,
-        url.port,
-        toolahead_model::VERSION,
-    );
-    stream.write_all(request.as_bytes()).ok()?;
-    let (mut head, mut total, mut buffer) = (Vec::<u8>::new(), 0, vec![0; 64 << 10]);
-    let enough = if until == Until::Status { STATUS_LENGTH } else { REPLY_LIMIT };
-    while total < enough && Instant::now() < deadline && wanted() {
-        match stream.read(&mut buffer) {
-            Err(cause)
-                if matches!(
-                    cause.kind(),
-                    ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted
-                ) => {}
-            Ok(0) | Err(_) => break,
-            Ok(length) => {
-                head.extend(buffer[..length].iter().take(STATUS_LENGTH - head.len()));
-                total += length;
+/// A GET in progress. Dropping it hangs up.
+pub struct Get {
+    stream: TcpStream,
+    head: Vec<u8>,
+    total: usize,
+    ended: bool,
+}
+
+impl Get {
+    pub fn send(url: &HttpUrl) -> io::Result<Self> {
+        let mut stream = connect(url)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(CONNECT_TIMEOUT))?;
+        let request = format!(
+            "GET {} HTTP/1.1\r\nHost: {}:{}\r\nUser-Agent: toolahead/{}\r\n\
+             Accept: text/html,*/*\r\nConnection: close\r\n\r\n",
+            utf8_percent_encode(&url.target, UNSAFE),
+            url.host,
+            url.port,
+            toolahead_model::VERSION,
+        );
+        stream.write_all(request.as_bytes())?;
+        Ok(Self { stream, head: Vec::new(), total: 0, ended: false })
+    }
+
+    /// Reads the reply for at most `limit`, and while it is `wanted`.
+    pub fn read(&mut self, limit: Duration, until: Until, mut wanted: impl FnMut() -> bool) {
+        let deadline = Instant::now() + limit;
+        let mut buffer = vec![0; 64 << 10];
+        let enough = if until == Until::Status { STATUS_LENGTH } else { REPLY_LIMIT };
+        while !self.ended && self.total < enough && Instant::now() < deadline && wanted() {
+            match self.stream.read(&mut buffer).map_err(|cause| cause.kind()) {
+                Err(ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {}
+                Ok(0) | Err(_) => self.ended = true,
+                Ok(length) => {
+                    self.head.extend(buffer[..length].iter().take(STATUS_LENGTH - self.head.len()));
+                    self.total += length;
+                }
             }
         }
     }
-    str::from_utf8(&head).ok()?.strip_prefix("HTTP/")?.split(' ').nth(1)?.parse().ok()
+
+    /// Whether the server has yet to say anything.
+    pub fn is_unanswered(&self) -> bool {
+        self.total == 0 && !self.ended
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        str::from_utf8(&self.head).ok()?.strip_prefix("HTTP/")?.split(' ').nth(1)?.parse().ok()
+    }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use toolahead_model::services::State;
 use toolahead_policy::config::{Ready, Service};
 
-use crate::http::{self, Until};
+use crate::http::{self, Get, Until};
 use crate::keeper::Keeper;
 use crate::{lock, log};
 
@@ -290,8 +290,10 @@ impl Worker {
             Ready::Alive => self.keeper.as_mut().is_some_and(|keeper| keeper.exit_code().is_none()),
             Ready::Port(_) => true,
             Ready::Http(url) if url.tls => true,
-            Ready::Http(url) => http::get(url, HTTP_TIMEOUT, Until::Status, || true)
-                .is_some_and(|status| status < 500),
+            Ready::Http(url) => Get::send(url).is_ok_and(|mut get| {
+                get.read(HTTP_TIMEOUT, Until::Status, || true);
+                get.status().is_some_and(|status| status < 500)
+            }),
             Ready::Command(command) => self.succeeds(command).unwrap_or(false),
         }
     }

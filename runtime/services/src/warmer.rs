@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use toolahead_policy::config::HttpUrl;
 
-use crate::http::{self, Until};
+use crate::http::{Get, Until};
 use crate::supervisor::Supervisor;
 use crate::{lock, pages};
 
 /// The server's own watcher must see the edit first, or it would serve the old build.
 const SETTLE: Duration = Duration::from_millis(150);
+/// After this the round goes on to its next route.
 const GET_TIMEOUT: Duration = Duration::from_secs(6);
 /// A fetch is credited to this many of the files edited last, and a round covers as many.
 pub const RECENT_FILES: usize = 5;
@@ -118,13 +119,26 @@ impl Rounds {
                 }
             }
             let files = self.pending.take().unwrap_or_default();
-            for target in self.routes(&files) {
-                if !self.is_wanted() {
-                    break;
-                }
-                let url = HttpUrl { target, ..self.origin.clone() };
-                http::get(&url, GET_TIMEOUT, Until::End, || self.is_wanted());
+            self.round(&files);
+        }
+    }
+
+    fn round(&mut self, files: &[PathBuf]) {
+        let mut slow = Vec::new();
+        for target in self.routes(files) {
+            if !self.is_wanted() {
+                return;
             }
+            if let Ok(mut get) = Get::send(&HttpUrl { target, ..self.origin.clone() }) {
+                get.read(GET_TIMEOUT, Until::End, || self.is_wanted());
+                slow.extend(get.is_unanswered().then_some(get));
+            }
+        }
+        // Next.js does not load a page whose client hung up while it was being compiled.
+        let begun = Instant::now();
+        for mut get in slow {
+            let limit = self.supervisor.service.timeout.saturating_sub(begun.elapsed());
+            get.read(limit, Until::End, || self.is_wanted());
         }
     }
 
