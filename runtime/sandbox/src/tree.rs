@@ -174,7 +174,11 @@ impl Tree {
         let node = &self[id];
         !node.implied
             && match node.class {
-                Class::Volatile | Class::ContentAddressed => false,
+                // A run has shared memory of its own, so what it missed there must be missing live.
+                Class::Volatile => {
+                    node.live().is_none() && self[node.parent].path() == Path::new("/dev/shm")
+                }
+                Class::ContentAddressed => false,
                 // Another program's temporary file, read and not written, is data like any other.
                 Class::Scratch => {
                     node.is_opened()

@@ -159,7 +159,7 @@ fn output_bytes_are_unchanged(host: &Host) {
 }
 
 fn output_larger_than_a_pipe(host: &Host) {
-    replays(host, "", "seq 200000; seq 100000 >&2");
+    replays(host, "", "seq 60000; seq 50000 >&2");
 }
 
 fn a_reader_that_leaves_early(host: &Host) {

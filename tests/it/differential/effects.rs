@@ -24,7 +24,7 @@ fn a_read_only_file_is_replaced(host: &Host) {
 }
 
 fn a_sealed_folder_is_opened_and_sealed_again(host: &Host) {
-    replays(host, "mkdir -m 555 d", "chmod 755 d && touch d/a && chmod 555 d");
+    stays_exact(host, "mkdir -m 555 d", "chmod 755 d && touch d/a && chmod 555 d");
 }
 
 fn a_file_that_nobody_may_read_is_created(host: &Host) {
