@@ -47,7 +47,18 @@ impl Predictor {
     pub(crate) fn chances(&self, now: Duration) -> impl Iterator<Item = (&Record, f32)> {
         let (moment, candidates) = self.evidence(now);
         let any = logistic(&self.model.moment, &moment);
-        candidates
-            .map(move |(record, features)| (record, any * logistic(&self.model.check, &features)))
+        // Few recorded projects tie checks to folders, so the fitted weights give folders little
+        // say. Where a folder has a clear habit, that habit counts for more.
+        let habit = self.session.edited_folder().map(|cue| self.history.tallies.get(&cue));
+        let trust = habit.map_or(0.0, |habit| habit.top_share().powi(2));
+        candidates.map(move |(record, features)| {
+            let fitted = logistic(&self.model.check, &features);
+            let habitual = habit.map_or(0.0, |habit| habit.share(record.id));
+            (record, any * (fitted + trust * (habitual - fitted)))
+        })
     }
 }
+
+#[cfg(test)]
+#[path = "rank_tests.rs"]
+mod tests;

@@ -141,7 +141,6 @@ fn what_just_failed_comes_before_what_is_usual() {
 }
 
 #[test]
-#[ignore]
 fn an_edit_picks_the_tests_of_its_own_package() {
     let mut desk = Desk::default();
     for package in ["api", "api", "db", "api", "db", "db"] {

@@ -228,6 +228,13 @@ impl Session {
         ]
     }
 
+    /// The folder of an edit that no check has followed yet, unless it mends a failure.
+    pub fn edited_folder(&self) -> Option<Cue> {
+        let is_new_work = self.edits > 0 && self.checked[0].is_none_or(|(_, ok)| ok);
+        let file = self.edited.as_ref().filter(|_| is_new_work && self.calling.is_none())?;
+        Some(Cue::Folder(file.folder().to_owned()))
+    }
+
     /// What says which checks a round holds.
     pub fn opening_cues(&self) -> [Option<Cue>; 4] {
         let file = self.edited.as_ref();

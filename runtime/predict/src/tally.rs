@@ -76,6 +76,10 @@ impl Tally {
         count / (self.total + 1.0)
     }
 
+    pub fn top_share(&self) -> f32 {
+        self.counts.iter().map(|(_, count)| count / (self.total + 1.0)).fold(0.0, f32::max)
+    }
+
     /// The log odds that some check follows the cue, drawn towards `prior` while the cue is rare.
     pub fn log_odds(&self, prior: f32) -> f32 {
         const PRIOR_WEIGHT: f32 = 4.0;
