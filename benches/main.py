@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import signal
 import sys
 import time
 import traceback
@@ -77,6 +78,8 @@ def machine() -> str:
 
 def main() -> int:
     asked = arguments()
+    # Ending by an exception stops the daemons and removes the scratch folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     parts = {name: PARTS[name] for name in asked.parts or USUAL}
     if not is_isolated():
         fixture("python-toolahead", install_python_toolahead)
