@@ -54,6 +54,12 @@ pub struct Output {
 }
 
 impl Output {
+    /// What `filtered` made of this stdout, with the stderr of both.
+    pub fn piped_into(mut self, filtered: Self) -> Self {
+        let _ = self.stderr.write(filtered.stderr.into_text("stderr").as_bytes());
+        Self { stdout: filtered.stdout, ..self }
+    }
+
     /// All stdout, all stderr, then each of `closing` as a line of its own.
     pub fn into_text(self, closing: impl IntoIterator<Item = String>) -> String {
         let mut text = self.stdout.into_text("stdout") + &self.stderr.into_text("stderr");

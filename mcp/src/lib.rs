@@ -5,6 +5,7 @@
 mod answer;
 mod capture;
 mod events;
+mod plan;
 mod process;
 mod run;
 mod server;

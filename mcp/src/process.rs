@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -19,7 +20,7 @@ use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-use toolahead_model::{Status, Stream};
+use toolahead_model::{Status, Stream, Streams};
 
 use crate::capture::Output;
 
@@ -43,6 +44,13 @@ pub enum End {
     Cancelled,
 }
 
+/// Stdin is null, and output is captured, unless a pipe is given.
+pub struct Wiring {
+    pub stdin: Option<PipeReader>,
+    pub stdout: Option<PipeWriter>,
+    pub streams: Streams,
+}
+
 enum News {
     Bytes(Stream, Vec<u8>),
     Closed,
@@ -60,9 +68,11 @@ pub struct Process {
 
 impl Process {
     /// Starts `argv` in `folder`, with this process's environment.
-    pub fn start(argv: &[String], folder: &Path) -> io::Result<Self> {
+    pub fn start(argv: &[String], folder: &Path, wiring: &Wiring) -> io::Result<Self> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        let group = spawn(argv, folder, stdout_end, stderr_end)?;
+        let out = wiring.stdout.as_ref().unwrap_or(&stdout_end);
+        let err = if wiring.streams == Streams::Merged { out } else { &stderr_end };
+        let group = spawn(argv, folder, wiring.stdin.as_ref(), [out, err])?;
         let (sender, news) = sync_channel(16);
         for (stream, pipe) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)] {
             let sender = sender.clone();
@@ -105,9 +115,18 @@ impl Process {
     }
 }
 
-fn spawn(argv: &[String], folder: &Path, out: PipeWriter, err: PipeWriter) -> io::Result<Pid> {
+fn spawn(
+    argv: &[String],
+    folder: &Path,
+    stdin: Option<&PipeReader>,
+    [out, err]: [&PipeWriter; 2],
+) -> io::Result<Pid> {
+    static CURRENT_FOLDER: Mutex<()> = Mutex::new(());
     let mut files = PosixSpawnFileActions::init()?;
-    files.add_open(0, "/dev/null", OFlag::O_RDONLY, Mode::empty())?;
+    match stdin {
+        Some(pipe) => files.add_dup2(pipe.as_raw_fd(), 0)?,
+        None => files.add_open(0, "/dev/null", OFlag::O_RDONLY, Mode::empty())?,
+    }
     files.add_dup2(out.as_raw_fd(), 1)?;
     files.add_dup2(err.as_raw_fd(), 2)?;
     let mut attributes = PosixSpawnAttr::init()?;
@@ -125,6 +144,7 @@ fn spawn(argv: &[String], folder: &Path, out: PipeWriter, err: PipeWriter) -> io
         })
         .collect::<Result<_, _>>()?;
     // `posix_spawn` takes no folder. Nothing else in the server uses a relative path.
+    let _held = CURRENT_FOLDER.lock();
     std::env::set_current_dir(folder)?;
     Ok(posix_spawnp(&argv[0], &files, &attributes, &argv, &variables)?)
 }

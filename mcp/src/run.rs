@@ -1,22 +1,23 @@
 //! `run`: a replay if there is one, else what the policy allows.
 
-use std::path::Path;
+use std::io::{self, PipeWriter, Write};
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{AccessFlags, access};
 use toolahead_client::{Claim, Missed, Replay, claim, run_confined, start_daemon};
 use toolahead_model::services::{self, Readiness};
-use toolahead_model::{Call, Isolation, Miss, Origin, Reply, Request};
-use toolahead_policy::{Admission, Declared, shell};
+use toolahead_model::{Call, Isolation, Miss, Origin, Reply, Request, Streams};
+use toolahead_policy::{Admission, Declared};
 use toolahead_store::{LoadedPolicy, Project, ensure_wait};
 
 use crate::Options;
 use crate::answer::{Answer, Delivery, Outcome};
 use crate::capture::Output;
-use crate::process::{End, Process, TICK};
+use crate::plan::{Plan, quoted, through_shell};
+use crate::process::{End, Process, TICK, Wiring};
 
 /// What `timeout(1)` exits with.
 const TIMED_OUT: i32 = 124;
@@ -35,7 +36,7 @@ pub struct Runner {
 struct Run<'a> {
     runner: &'a Runner,
     command: &'a str,
-    argv: Vec<String>,
+    plan: Plan,
     cancel: &'a AtomicBool,
 }
 
@@ -48,8 +49,12 @@ impl Runner {
         if let Some(refusal) = admission.refusal() {
             return Err(refusal);
         }
-        let run =
-            Run { runner: self, command, argv: argv_of(command, self.project.workspace()), cancel };
+        let (root, path) = (self.project.workspace(), std::env::var_os("PATH").unwrap_or_default());
+        // A rule may admit the line and not its check, which then could not run ahead by itself.
+        let plan = Plan::check(command, root, &path)
+            .filter(|plan| policy.admit(&plan.argv, Isolation::Strict).ahead().is_ok())
+            .unwrap_or_else(|| Plan::whole(command, root));
+        let run = Run { runner: self, command, plan, cancel };
         match admission {
             Admission::Declared(declared) => run.declared(&declared),
             Admission::Approved { .. } => run.claim_or(Run::normally),
@@ -60,7 +65,10 @@ impl Runner {
 
 impl Run<'_> {
     fn call(&self) -> Result<Call, Miss> {
-        self.runner.setting.clone().map(|setting| Call { argv: self.argv.clone(), ..setting })
+        let Plan { argv, cwd, streams, .. } = &self.plan;
+        let mut call = self.runner.setting.clone()?;
+        call.env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
+        Ok(Call { argv: argv.clone(), cwd: cwd.clone(), streams: *streams, ..call })
     }
 
     fn claim_or(&self, on_miss: fn(&Self, Option<Missed>) -> Outcome) -> Outcome {
@@ -82,10 +90,7 @@ impl Run<'_> {
 
     fn normally(&self, missed: Option<Missed>) -> Outcome {
         let started = Instant::now();
-        let (end, output) = self.execute()?;
-        if let (Some(missed), End::Finished(status)) = (missed, end) {
-            missed.ran(status, started.elapsed());
-        }
+        let (end, output) = self.execute(missed)?;
         self.answer(end, output, Delivery::Direct(started.elapsed()))
     }
 
@@ -119,7 +124,7 @@ impl Run<'_> {
             return Err(error);
         }
         let started = Instant::now();
-        let (end, output) = self.execute()?;
+        let (end, output) = self.execute(None)?;
         let services = declared.requires.clone();
         let mut answer =
             self.answer(end, output, Delivery::Declared { took: started.elapsed(), services })?;
@@ -142,24 +147,60 @@ impl Run<'_> {
         }
     }
 
-    fn execute(&self) -> Result<(End, Output), String> {
+    fn execute(&self, missed: Option<Missed>) -> Result<(End, Output), String> {
         if self.cancel.load(Ordering::Relaxed) {
             return Ok((End::Cancelled, Output::default()));
         }
-        let root = self.runner.project.workspace();
-        // The shell runs a script that has no `#!`, and has the usual words for other failures.
-        let process = Process::start(&self.argv, root)
-            .or_else(|_| Process::start(&through_shell(self.command), root))
-            .map_err(|cause| format!("cannot start the command in {}: {cause}", root.display()))?;
-        Ok(process.finish(self.runner.options.command_timeout, self.cancel))
+        let (Plan { argv, cwd, streams, .. }, started) = (&self.plan, Instant::now());
+        self.framed(|stdout| {
+            let wiring = Wiring { stdin: None, stdout, streams: *streams };
+            // The shell runs a script that has no `#!`, and has the usual words for other failures.
+            let process = Process::start(argv, cwd, &wiring).or_else(|cause| {
+                Process::start(&through_shell(&quoted(argv).ok_or(cause)?), cwd, &wiring)
+            })?;
+            drop(wiring);
+            let (end, output) = process.finish(self.runner.options.command_timeout, self.cancel);
+            if let (Some(missed), End::Finished(status)) = (missed, end) {
+                missed.ran(status, started.elapsed());
+            }
+            Ok((end, output))
+        })
+        .map_err(|cause| format!("cannot start the command in {}: {cause}", cwd.display()))
     }
 
     fn replayed(&self, mut replay: Replay, delivery: Delivery) -> Outcome {
-        let mut output = Output::default();
-        replay
-            .write_to(&mut output.stdout, &mut output.stderr)
-            .map_err(|cause| format!("the command ran, but its output cannot be read: {cause}"))?;
-        self.answer(End::Finished(replay.status), output, delivery)
+        let (end, output) = self
+            .framed(|stdout| {
+                let mut output = Output::default();
+                match stdout {
+                    Some(pipe) => replay.write_to(&mut UntilClosed(pipe), &mut output.stderr)?,
+                    None => replay.write_to(&mut output.stdout, &mut output.stderr)?,
+                }
+                Ok((End::Finished(replay.status), output))
+            })
+            .map_err(|cause| format!("the command ran, but its output cannot be shown: {cause}"))?;
+        self.answer(end, output, delivery)
+    }
+
+    /// Runs the rest of the line around `check`, which is given the pipe for its stdout, if any.
+    fn framed(
+        &self,
+        check: impl FnOnce(Option<PipeWriter>) -> io::Result<(End, Output)>,
+    ) -> io::Result<(End, Output)> {
+        let Some(frame) = &self.plan.frame else { return check(None) };
+        let (reader, writer) = io::pipe()?;
+        let wiring = Wiring { stdin: Some(reader), stdout: None, streams: Streams::Separate };
+        let process = Process::start(&through_shell(&frame.script), &self.plan.cwd, &wiring)?;
+        drop(wiring);
+        // It outlasts a check that times out, so that `tail` shows how far that came.
+        let limit = self.runner.options.command_timeout.saturating_add(Duration::from_secs(2));
+        thread::scope(|scope| {
+            let framing = scope.spawn(|| process.finish(limit, self.cancel));
+            let (end, output) = check(Some(writer))?;
+            let (frame_end, filtered) = framing.join().unwrap_or_else(|panic| resume_unwind(panic));
+            let frame_decides = frame.filters && matches!(end, End::Finished(_));
+            Ok((if frame_decides { frame_end } else { end }, output.piped_into(filtered)))
+        })
     }
 
     fn answer(&self, end: End, output: Output, delivery: Delivery) -> Outcome {
@@ -195,21 +236,18 @@ impl Run<'_> {
     }
 }
 
-/// A plain command is the same call here as in the agent's shell, so both share their history.
-fn argv_of(command: &str, root: &Path) -> Vec<String> {
-    let plain = shell::parse(command).ok().and_then(|line| line.plain());
-    plain.filter(|argv| is_program(&argv[0], root)).unwrap_or_else(|| through_shell(command))
-}
+/// A pipe whose reader may leave early, as `head` does.
+struct UntilClosed(PipeWriter);
 
-fn through_shell(command: &str) -> Vec<String> {
-    ["/bin/sh", "-c", command].map(str::to_owned).into()
-}
-
-fn is_program(name: &str, root: &Path) -> bool {
-    let runs = |path: &Path| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
-    if name.contains('/') {
-        return runs(&root.join(name));
+impl Write for UntilClosed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.0.write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(bytes.len()),
+            written => written,
+        }
     }
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| runs(&root.join(folder).join(name)))
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -10,9 +10,6 @@ FIRST_CHECK = Shell("python3 -m pytest -q 2>&1 | tail -20")
 SECOND_CHECK = Shell("echo again && python3 -m pytest -q 2>&1 | tail -3")
 CHECK = "python3 -m pytest -q"
 
-# MCP `run` takes a line as one call, so there only the same line can be replayed.
-VARIED_OVER_MCP = False
-
 
 def create(desk: Desk, seconds: float = 0.5) -> None:
     """Writes and commits the project. Its tests sleep for `seconds`."""
@@ -51,6 +48,6 @@ def over_mcp(agent: Agent) -> tuple[Script, Shell | Tool]:
     def edit(old: str, new: str) -> Tool:
         return agent.mcp("edit_file", file_path="calc.py", old_string=old, new_string=new)
 
-    lines = (FIRST_CHECK if VARIED_OVER_MCP else SECOND_CHECK, SECOND_CHECK)
+    lines = (FIRST_CHECK, SECOND_CHECK)
     first, second = (agent.mcp("run", command=line.command) for line in lines)
     return [edit("a + b  # mul", "a * b"), first, edit("a - b  # add", "a + b")], second

@@ -21,9 +21,14 @@ fn project() -> World {
 /// Edits, and waits for the run ahead that follows.
 #[track_caller]
 fn prepare(world: &World, client: &mut Client, [path, old, new]: [&str; 3]) {
-    let runs = world.stat("sandbox_runs");
+    // Counted while none is in progress, since one might outlive the edit and leave no need for another.
+    let mut runs = None;
+    world.wait_until("earlier runs to end", |now| {
+        runs = now["stats"]["sandbox_runs"].as_u64();
+        now["inflight"] == json!([])
+    });
     client.edit(path, old, new);
-    world.wait_until("a run ahead", |now| now["stats"]["sandbox_runs"].as_u64() > Some(runs));
+    world.wait_until("a run ahead", |now| now["stats"]["sandbox_runs"].as_u64() > runs);
     world.wait_prepared();
 }
 
@@ -136,6 +141,29 @@ fn a_hit_reads_like_a_miss() {
 
     assert!(!missed.is_hit() && missed.text.contains("truncated"));
     assert_eq!((hit.text, &hit.meta["exit_code"]), (missed.text, &json!(137)));
+}
+
+#[test]
+fn a_check_hits_whatever_stands_around_it_and_reads_as_in_a_shell() {
+    let world = world();
+    world.write("sub/Makefile", "test:\n\t@sleep 0.3; seq 30000; echo round 0 >&2; exit 3\n");
+    let _daemon = world.serve();
+    let mut client = Client::start(&world, &[]);
+    client.run("cd sub && make test 2>&1 | tail -20");
+    for (round, line) in [
+        "echo again && cd sub && make test 2>&1 | tail -3",
+        "cd sub; make test 2>&1 | grep -c absent",
+        "cd sub && make test 2>&1 | grep 999 | head -n 2",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let [old, new] = [round, round + 1].map(|number| format!("round {number}"));
+        let hit = hit_after_edit(&world, &mut client, ["sub/Makefile", &old, &new], line);
+        let real = world.command("sh").args(["-c", line]).ran();
+        assert_eq!(hit.meta["exit_code"], real.code().unwrap());
+        assert_eq!(hit.text.replace("Process exited with code 1.\n", ""), real.out(), "{line}");
+    }
 }
 
 #[test]

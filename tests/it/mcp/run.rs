@@ -36,12 +36,17 @@ fn stdout_comes_first_then_stderr_then_the_status() {
 fn a_command_behaves_as_it_does_in_a_shell() {
     let world = world();
     world.write("plain", "echo no interpreter named\n");
+    world.write("both", "#!/bin/sh\necho o1; echo e >&2; echo o2; exit 3\n");
     world.sh("chmod +x plain; mkdir sub");
     let mut client = Client::start(&world, &[]);
     for (command, text) in [
         ("./plain", "no interpreter named\n".to_owned()),
         ("printenv PWD", format!("{}\n", world.workspace().display())),
         ("cd sub && pwd | tail -1", format!("{}\n", world.path("sub").display())),
+        ("cd sub && printenv PWD 2>&1", format!("{}\n", world.path("sub").display())),
+        ("echo a; ./both | tail -1", "a\no2\ne\n".to_owned()),
+        ("echo a && ./both 2>&1", "a\no1\ne\no2\nProcess exited with code 3.\n".to_owned()),
+        ("yes | head -1", "y\n".to_owned()),
         ("sh -c 'yes | head -1'", "y\n".to_owned()),
         ("sh -c 'kill -9 $$'", "Process exited with code 137.\n".to_owned()),
     ] {
@@ -68,24 +73,24 @@ fn long_output_keeps_its_start_and_its_end() {
 #[test]
 fn only_an_approved_command_runs_unconfined() {
     let world = world();
-    world.write("t.sh", "#!/bin/sh\ntouch ran\n");
-    world.write("Makefile", "test:\n\t@touch ran\n");
+    world.write("t.sh", "#!/bin/sh\ntouch ../outside/ran\n");
+    world.write("Makefile", "test:\n\t@touch ../outside/ran\n");
     world.write(".prefetch-replay.json", r#"{"commands": ["./t.sh"]}"#);
     let mut client = Client::start(&world, &[]);
     let mut refused = |command: &str| {
         let Answer { text, is_error, .. } = client.run(command);
-        assert!(is_error && text.starts_with("command is not replayable; "), "{text}");
-        assert!(!world.path("ran").exists());
+        assert!(is_error && text.starts_with("command is not replayable; "), "{command}: {text}");
+        assert!(!world.outside().join("ran").exists());
     };
-    // With no daemon there is no sandbox, so what is admitted only to the sandbox cannot run.
-    ["touch ran", "make test", "./t.sh"].into_iter().for_each(&mut refused);
+    // The first is admitted by nothing; the others only to the sandbox, which stops the write.
+    ["touch ../outside/ran", "make test", "./t.sh"].into_iter().for_each(&mut refused);
     world.allow("./t.sh");
-    ["./t.sh; touch ran", "./t.sh x", "A=1 ./t.sh"].into_iter().for_each(&mut refused);
+    ["./t.sh; touch ../outside/ran", "./t.sh x", "A=1 ./t.sh"].into_iter().for_each(&mut refused);
     world.toolahead(&["deny", "./t.sh"]).ok();
     refused("./t.sh");
 
     world.allow("make test");
-    assert!(!client.run("make test").is_error && world.path("ran").exists());
+    assert!(!client.run("make test").is_error && world.outside().join("ran").exists());
 }
 
 #[test]
