@@ -10,7 +10,7 @@ use toolahead_model::{FileKind, Stamp};
 use toolahead_snapshot::{same_identity, settle};
 use toolahead_tools::Source;
 
-use super::mapped::Mappings;
+use super::mapped::{GiveWay, Mappings};
 
 /// A read with more inputs than this is left to the real call, which bounds our memory.
 const INPUT_LIMIT: usize = 200_000;
@@ -30,14 +30,20 @@ pub(super) struct Inputs {
 
 impl Inputs {
     /// Stamps `path`. Breaks if a later change to it might not show in its stamp.
-    pub fn add(&mut self, path: &Path, source: Source, mappings: &Mappings) -> ControlFlow<()> {
+    pub fn add(
+        &mut self,
+        path: &Path,
+        source: Source,
+        mappings: &Mappings,
+        give_way: &mut GiveWay<'_>,
+    ) -> ControlFlow<()> {
         let began = Instant::now();
         let Ok(stamp) = fresh_stamp(path, source) else { return ControlFlow::Break(()) };
         self.stamping += began.elapsed();
         let trusted = stamp.as_ref().is_none_or(|stamp| match source {
             Source::Lookup => stamp.kind == FileKind::Directory || settle(stamp),
             Source::Folder => settle(stamp),
-            Source::File => settle(stamp) && !mappings.may_write_to(stamp),
+            Source::File => settle(stamp) && mappings.exclude(stamp, give_way).is_continue(),
         });
         if !trusted || self.seen.len() == INPUT_LIMIT {
             return ControlFlow::Break(());

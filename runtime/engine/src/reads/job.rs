@@ -82,10 +82,11 @@ impl Job {
         let mut inputs = Inputs::default();
         let (began, mut paused, mut recording) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         let text = self.cache.workspace.read_observed(&self.call, &mut |path, source| {
-            paused += self.give_way(claimant)?;
-            let interrupted = Instant::now();
-            inputs.add(path, source, &self.cache.mappings)?;
-            recording += interrupted.elapsed();
+            let (interrupted, paused_before) = (Instant::now(), paused);
+            let mut give_way = || self.give_way(claimant).map_continue(|pause| paused += pause);
+            give_way()?;
+            inputs.add(path, source, &self.cache.mappings, &mut give_way)?;
+            recording += interrupted.elapsed() - (paused - paused_before);
             ControlFlow::Continue(())
         });
         let ahead = Some(Overhead { recording, check: inputs.cost() });

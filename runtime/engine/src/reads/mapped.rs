@@ -5,12 +5,16 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::ops::ControlFlow;
 use std::sync::Mutex;
 
 use toolahead_model::{Stamp, Timestamp};
 use toolahead_snapshot::coarse_now;
 
 use super::lock;
+
+/// Called between the steps of long work. It may wait, or break to cancel the work.
+pub(super) type GiveWay<'a> = dyn FnMut() -> ControlFlow<()> + 'a;
 
 #[derive(Default)]
 pub(super) struct Mappings(Mutex<Survey>);
@@ -23,22 +27,28 @@ struct Survey {
 }
 
 impl Mappings {
-    /// Whether the file's content could change behind `stamp`.
-    pub fn may_write_to(&self, stamp: &Stamp) -> bool {
-        let mut survey = lock(&self.0);
+    /// Breaks if the file's content could change behind `stamp`, or if `give_way` does.
+    pub fn exclude(&self, stamp: &Stamp, give_way: &mut GiveWay<'_>) -> ControlFlow<()> {
         // A mapping made since the survey shows in the ctime once it is written to, so the survey
         // holds for every file that has not changed since.
-        if stamp.ctime >= survey.began || survey.inodes.contains(&stamp.inode) {
-            *survey = Survey { began: coarse_now(), inodes: mapped_for_writing() };
+        let clears =
+            |survey: &Survey| stamp.ctime < survey.began && !survey.inodes.contains(&stamp.inode);
+        if clears(&lock(&self.0)) {
+            return ControlFlow::Continue(());
         }
-        survey.inodes.contains(&stamp.inode)
+        // Not under the lock: a read that a real call has joined must not wait for one that pauses.
+        let survey = Survey { began: coarse_now(), inodes: mapped_for_writing(give_way)? };
+        let cleared = clears(&survey);
+        *lock(&self.0) = survey;
+        if cleared { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 }
 
 /// Empty where there is no `/proc`.
-fn mapped_for_writing() -> HashSet<u64> {
+fn mapped_for_writing(give_way: &mut GiveWay<'_>) -> ControlFlow<(), HashSet<u64>> {
     let mut inodes = HashSet::new();
     for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        give_way()?;
         let maps = fs::read(process.path().join("maps")).unwrap_or_default();
         inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(|mapping| {
             let mut fields = mapping.split(' ');
@@ -50,5 +60,5 @@ fn mapped_for_writing() -> HashSet<u64> {
                 .ok()
         }));
     }
-    inodes
+    ControlFlow::Continue(inodes)
 }
