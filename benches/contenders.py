@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -139,9 +139,16 @@ class Daemon:
         wait_until("the runs ahead to end", lambda: not self.status()["inflight"])
 
     def cpu_seconds(self) -> float:
-        """Of the daemon and of every process that it has waited for."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        """Of the daemon and all that it started. A supervisor lives until its result is claimed."""
+        ticks, pending = 0, [str(self.pid)]
+        while pending:
+            process = Path("/proc", pending.pop())
+            with suppress(FileNotFoundError, ProcessLookupError):
+                fields = (process / "stat").read_text().rpartition(")")[2].split()
+                ticks += sum(map(int, fields[11:15]))
+                for children in process.glob("task/*/children"):
+                    pending += children.read_text().split()
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     @contextmanager
     def mcp(self) -> Iterator["McpClient"]:

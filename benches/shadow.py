@@ -5,7 +5,7 @@ from statistics import median
 
 import scale
 import tracing
-from figures import OURS, Row, bounded_ratio
+from figures import OURS, WITHOUT, Row, bounded_ratio
 
 
 def prepare(quick: bool) -> None:
@@ -25,4 +25,6 @@ def measure(quick: bool) -> Iterator[Row]:
     for suite in tracing.SUITES:
         costs = tracing.costs(suite, 1 if quick else 2, "shadow")
         cpus = {contender: [cost.cpu for cost in each] for contender, each in costs.items()}
+        if min(cpus[OURS]) < min(cpus[WITHOUT]) / 2:
+            raise RuntimeError(f"the run's CPU time was not all counted: {cpus}")
         yield bounded_ratio(f"Shadow view: CPU of {suite}", cpus, 1.5)

@@ -53,7 +53,7 @@ def reads(quick: bool) -> Iterator[Row]:
         samples = {OURS: [found["p50_with_ms"]], WITHOUT: [found["p50_without_ms"]]}
         if "added_ms" in found:
             added = found["added_ms"]
-            note = f"medians of {rounds}; adds {added:.2f} ms"
+            note = f"medians of many calls; {added:+.2f} ms"
             yield Row(found["name"].capitalize(), "ms", samples, "adds under 1 ms", added < 1, note)
         else:
             fall = found["fall_percent"]
