@@ -39,6 +39,8 @@ pub struct Node {
     pub written: bool,
     /// A program that goes by times looked at this folder.
     pub dated: bool,
+    /// The run changed the live inode, before any replacement.
+    pub rewritten: bool,
     /// The run set its mtime.
     pub retimed: bool,
     /// The run locked it; true if exclusively.
@@ -152,6 +154,7 @@ impl Tree {
             replaced: false,
             written: false,
             dated: false,
+            rewritten: false,
             retimed: false,
             lock: None,
         };

@@ -95,7 +95,15 @@ fn a_hard_link_to_an_old_file_is_one(host: &Host) {
 fn a_write_reaches_every_hard_link(host: &Host) {
     stays_exact(host, "echo one > a; ln a b", "echo two >> a; cat b");
     stays_exact(host, "echo one > a; ln a ../outside/b", "echo two > a");
-    stays_exact(host, "echo one > a; ln a b", "chmod 600 a");
+    for script in [
+        "chmod 600 a",
+        "echo two > a; rm a",
+        "chmod 600 a; echo two > n; mv n a",
+        "echo two > a; mv a c",
+    ] {
+        stays_exact(host, "echo one > a; ln a b", script);
+    }
+    stays_exact(host, "mkdir d; echo one > d/a; ln d/a b", "mv d e; echo two > e/a");
 }
 
 fn a_rename_parts_hard_links(host: &Host) {

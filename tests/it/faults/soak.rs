@@ -9,6 +9,7 @@ use crate::support::{Daemon, Host, Run, World, number_from};
 #[derive(Debug)]
 struct Footprint {
     memory_kb: i64,
+    /// Without the audit log, which grows until it is rotated.
     disk_kb: i64,
     descriptors: usize,
     threads: i64,
@@ -20,7 +21,11 @@ fn footprint(world: &World, daemon: &Daemon) -> Footprint {
     let pid = daemon.process.pid();
     Footprint {
         memory_kb: process_field(pid, "VmRSS").unwrap(),
-        disk_kb: world.sh("du -sk ~/.toolahead 2>/dev/null | cut -f1").trim().parse().unwrap(),
+        disk_kb: world
+            .sh("du -sk --exclude='audit*.jsonl' ~/.toolahead 2>/dev/null | cut -f1")
+            .trim()
+            .parse()
+            .unwrap(),
         descriptors: fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
         threads: process_field(pid, "Threads").unwrap(),
         processes: descendants(pid).len(),
@@ -55,7 +60,7 @@ fn memory_descriptors_and_disk_stay_flat() {
     assert!(world.stat("hits") > rounds / 2);
     let (early, late) = (&samples[1], samples.last().unwrap());
     assert!(late.memory_kb <= early.memory_kb + 2048);
-    assert!(late.disk_kb <= early.disk_kb + 1024);
+    assert!(late.disk_kb <= early.disk_kb + 128);
     assert!(late.descriptors <= early.descriptors + 4);
     assert!(late.threads <= early.threads + 4);
     assert!(late.processes <= early.processes + 1);

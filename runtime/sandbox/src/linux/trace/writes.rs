@@ -209,7 +209,19 @@ impl Stop<'_> {
         // A caller that may not write a tool's scratch files runs it all the same.
         self.tree[holder].written |= class != Class::Scratch
             && (act != Act::Change || self.name.contains("open") || self.name == "creat");
-        self.tree[id].replaced |= act == Act::Replace;
+        let node = &mut self.tree[id];
+        node.rewritten |= act == Act::Change && !node.replaced;
+        node.replaced |= act == Act::Replace;
+        // The view has lost the change, which a real run leaves under the file's other names.
+        if node.rewritten
+            && node.replaced
+            && node.live_links > 1
+            && node.live_kind() == Some(FileKind::File)
+        {
+            let path = node.path().display();
+            self.findings
+                .taint(Taint::Differs(format!("it changed and removed {path}, a hard link")));
+        }
         self.tree[id].retimed |= self.name.contains("utime");
         let path = self.tree[id].path();
         if let Some(taint) = forbidden_write(self.tree, path, class, act == Act::CreateFolder) {
