@@ -20,6 +20,19 @@ macro_rules! on_every_kernel {
     };
 }
 
+/// The same, for costly cases: one host for each view, and the others with `--ignored`.
+macro_rules! on_every_view {
+    ($($case:ident),+ $(,)?) => {
+        on_host!(overlay: $($case),+);
+        on_host!(fuse: $($case),+);
+        on_host!(shadow_user: $($case),+);
+        on_slow_host!(overlay_user: $($case),+);
+        on_slow_host!(shadow: $($case),+);
+        on_slow_host!(shadow_abi2: $($case),+);
+        on_slow_host!(shadow_abi4: $($case),+);
+    };
+}
+
 macro_rules! on_present_hosts {
     ($($case:ident),+) => {
         on_host!(overlay: $($case),+);

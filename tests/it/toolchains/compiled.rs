@@ -207,7 +207,7 @@ fn mise_runs_a_task(host: &Host) {
     });
 }
 
-on_every_host!(
+on_every_view!(
     make_test_with_a_c_build,
     make_has_nothing_to_do_after_a_replay_until_an_edit,
     cargo_test,

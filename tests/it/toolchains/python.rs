@@ -173,7 +173,7 @@ fn mypy(host: &Host) {
     });
 }
 
-on_every_host!(
+on_every_view!(
     pytest_with_tmp_path_an_editable_install_and_a_pool,
     uv_run_pytest,
     pytest_with_a_server_of_its_own,
