@@ -218,7 +218,8 @@ impl Play {
         self.attempt(call).0
     }
 
-    /// Makes the call and, in the play with ToolAhead, says whether it hit.
+    /// Makes the call and, in the play with ToolAhead, says whether it hit. It does not say for a
+    /// failing run that an overloaded machine starved, since that is rightly never replayed.
     #[track_caller]
     pub fn attempt(&mut self, call: &str) -> (Ran, Option<bool>) {
         if self.side == Side::Without {
@@ -229,6 +230,11 @@ impl Play {
             self.counting(|| self.finish(self.shell("toolahead run --", call).capture()));
         self.runs_so_far = self.stat("sandbox_runs");
         self.compare(&format!("`{call}` ({})", if hit { "a hit" } else { "a miss" }), Some(&ran));
+        let last_miss = || self.why().rsplit(" ago ").next().unwrap().to_owned();
+        if !hit && !ran.status.success() && last_miss().contains("starved of CPU") {
+            eprintln!("`{call}` was starved of CPU, and counts as neither hit nor miss");
+            return (ran, None);
+        }
         (ran, Some(hit))
     }
 

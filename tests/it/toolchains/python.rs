@@ -35,6 +35,8 @@ fn set_number(play: &Play, number: u64) {
 
 fn project(play: &mut Play) {
     play.vary_output(r" in \d+\.\d+s|\d+ms|={3,}");
+    // The folders behind `tmp_path` are numbered, and a replay leaves them only if it names one.
+    play.vary_output(r"/pytest-\d+/");
     play.vary_paths(r"^tmp/pytest-of-");
     play.vary_contents(r"\.pyc$|\.dist-info/RECORD$");
     play.write("pyproject.toml", PYPROJECT);
