@@ -55,7 +55,7 @@ def test_death_by_a_signal_keeps_its_status(agent: Agent, desk: Desk) -> None:
     check = Shell("pytest -q -p no:faulthandler; echo status $?")
     ahead = Shell("toolahead ahead --wait -- pytest -q -p no:faulthandler")
     outcomes = agent.play([*learn(desk, ":", check), ahead, check]).outcomes
-    assert [outcomes[n].output.split()[-1] for n in (1, 4)] == ["134", "134"]
+    assert all("status 134" in outcomes[n].output for n in (1, 4)), outcomes
     assert desk.status()["stats"]["sandbox_runs"] > 0
 
 
