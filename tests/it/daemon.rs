@@ -118,7 +118,7 @@ fn try_shows_inputs_effects_and_taint_and_applies_nothing() {
     let report: Value = serde_json::from_str(&ran.out()).unwrap();
     let entry = |name: &str, kind: &str| json!({ "path": world.path(name), "kind": kind });
     assert_eq!(report["stdout"], "one\n");
-    assert_eq!(report["effects"], json!([entry("removed", "remove"), entry("made", "create")]));
+    assert_eq!(report["effects"], json!([entry("made", "create"), entry("removed", "remove")]));
     assert!(report["inputs"].as_array().unwrap().contains(&entry("read", "read")));
     assert!(report["taints"][0].as_str().unwrap().ends_with("outside/file"), "{report}");
     assert_eq!(
@@ -128,6 +128,19 @@ fn try_shows_inputs_effects_and_taint_and_applies_nothing() {
 
     let text = world.toolahead(&["try", "--", "touch", "a\x1bb"]).ok();
     assert!(text.contains("create   a\\u{1b}b") && text.contains("taint: none"), "{text}");
+}
+
+#[test]
+fn what_a_replay_removes_goes_last_unless_it_is_in_the_way() {
+    let world = World::new();
+    world.sh("touch old blocking");
+    let script = "mv old new; rm blocking; mkdir blocking";
+    let report: Value =
+        serde_json::from_str(&world.toolahead(&["try", "--json", "--", "sh", "-c", script]).ok())
+            .unwrap();
+    let order = report["effects"].as_array().unwrap().iter().map(|effect| effect["path"].clone());
+    let expected = ["blocking", "blocking", "new", "old"].map(|name| json!(world.path(name)));
+    assert_eq!(order.collect::<Vec<_>>(), expected);
 }
 
 #[test]

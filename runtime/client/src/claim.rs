@@ -145,6 +145,9 @@ pub(crate) fn accept(manifest: &Path, redirects: Vec<(u64, u64)>) -> Result<Repl
         return Err(unreadable(io::Error::other("one of its files is cut short")));
     }
     check_network(&prepared)?;
+    if prepared.wanted_terminal && File::open("/dev/tty").is_ok() {
+        return Err(Miss::CallDiffers("having a terminal, which the command uses".to_owned()));
+    }
     let _locks = HeldLocks::take(&prepared)?;
     let claimed = toolahead_snapshot::coarse_now();
     toolahead_snapshot::validate(&prepared, &Caller { redirects })?;

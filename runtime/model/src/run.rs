@@ -226,6 +226,8 @@ pub struct Prepared {
     /// A claim misses while another process holds one of these.
     pub locks: Vec<Lock>,
     pub sockets: Sockets,
+    /// It tried `/dev/tty` and found none, so a claim misses if the caller has one.
+    pub wanted_terminal: bool,
     pub wall: Duration,
     pub cpu: Duration,
 }

@@ -49,8 +49,8 @@ pub struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    /// Removals from the inside, then folders from the outside, then files in the order in which
-    /// the run finished them.
+    /// Folders, then files in the order in which the run finished them, then removals: a crash
+    /// leaves a renamed file under both names, never under neither. Only what is in the way goes first.
     pub fn collect(mut self, changes: Vec<Changed>) -> io::Result<Vec<Effect>> {
         let located: Vec<_> =
             changes.into_iter().map(|change| (self.locate(&change.path), change.found)).collect();
@@ -97,7 +97,17 @@ impl Collector<'_> {
             }
         }
         let files = self.file_changes(written)?;
-        let all = removed.into_iter().map(|id| (id, Change::Removed)).chain(folders).chain(files);
+        // In lower case, since a file system may take two spellings for one name.
+        let spelling = |id: NodeId| self.tree[id].path().as_os_str().to_ascii_lowercase();
+        let taken: HashSet<_> = folders.iter().chain(&files).map(|(id, _)| spelling(*id)).collect();
+        let is_gone: HashSet<NodeId> = removed.iter().copied().collect();
+        let is_in_the_way = |(id, _): &(NodeId, Change)| {
+            let mut gone = self.tree.lineage(*id).take_while(|above| is_gone.contains(above));
+            gone.any(|above| taken.contains(&spelling(above)))
+        };
+        let (first, last): (Vec<_>, Vec<_>) =
+            removed.into_iter().map(|id| (id, Change::Removed)).partition(is_in_the_way);
+        let all = first.into_iter().chain(folders).chain(files).chain(last);
         Ok(all.map(|(id, change)| self.effect(id, change)).collect())
     }
 

@@ -17,6 +17,10 @@ pub trait Family: Sync {
     fn kill(&self);
     /// The `/proc` folder of each.
     fn members(&self) -> Vec<PathBuf>;
+    /// What the run keeps in a `/dev/shm` of its own.
+    fn shared_memory(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Clone, Default)]

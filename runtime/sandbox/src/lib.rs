@@ -21,6 +21,7 @@ mod linux;
 mod places;
 mod probe;
 pub mod process;
+mod rechecks;
 mod sandbox;
 mod supervisor;
 mod tree;

@@ -5,11 +5,16 @@ use std::process::Command;
 
 use nix::sys::resource::{Resource, setrlimit};
 
+/// The machine's memory, or a container's share of it.
 pub fn physical_memory() -> u64 {
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let shares = files
+        .into_iter()
+        .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
     // SAFETY: `sysconf` takes no pointer and changes nothing.
     let (pages, size) =
         unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-    pages.max(0) as u64 * size.max(0) as u64
+    shares.fold(pages.max(0) as u64 * size.max(0) as u64, u64::min)
 }
 
 /// Ends this process by `signal`, as the command that it stands for ended.

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use toolahead_model::{Evidence, Input, Location, Lock, Prepared, Sockets, Status, Taint, wire};
@@ -22,6 +23,7 @@ use crate::inherited::{self, StandIn};
 use crate::job::{Ending, Failure, Job, Order, Report, Step, Summary};
 use crate::launcher::{manifest_in, remove_abandoned, remove_tree, run_folder};
 use crate::places::profile_of;
+use crate::rechecks::Rechecks;
 use crate::tree::Tree;
 use crate::watchdog::{Watched, over_disk_limit};
 
@@ -97,20 +99,22 @@ fn create_folder(folder: &Path) -> io::Result<File> {
 
 /// Answers orders until the daemon hangs up, and says whether a client was still applying the result.
 fn keep_result(prepared: &Prepared, orders: &mut File, reports: &mut File) -> bool {
-    let (mut offered, mut stale) = (false, false);
-    while let Ok(order) = wire::receive(orders) {
-        match order {
-            Order::Applying(now) => offered = now,
-            Order::Allow(_) => {}
-            Order::Recheck if stale => {}
-            Order::Recheck => {
-                if let Some(why) = snapshot::changed_input(&prepared.inputs) {
-                    stale = wire::send(reports, &Report::Stale(why)).is_ok();
-                }
+    let (mut applying, mut stale, mut rechecks) = (false, false, Rechecks::default());
+    loop {
+        let wait =
+            rechecks.due_in().map(|wait| u16::try_from(wait.as_millis() + 1).unwrap_or(u16::MAX));
+        if poll(&mut [PollFd::new(orders.as_fd(), PollFlags::POLLIN)], wait) == Ok(1) {
+            match wire::receive(orders) {
+                Ok(Order::Applying(now)) => applying = now,
+                Ok(Order::Recheck) if !stale => rechecks.ask(),
+                Ok(Order::Recheck | Order::Allow(_)) => {}
+                Err(_) => return applying,
             }
         }
+        if let Some(why) = rechecks.run(false, || snapshot::changed_input(&prepared.inputs)) {
+            stale = wire::send(reports, &Report::Stale(why)).is_ok();
+        }
     }
-    offered
 }
 
 fn run(
@@ -143,7 +147,7 @@ fn run(
             "an untraced run failed, and the sandbox may be the cause".to_owned(),
         ));
     }
-    if let Some(limit) = over_disk_limit(folder, &job.limits) {
+    if let Some(limit) = over_disk_limit(folder, &job.limits, 0) {
         findings.taint(Taint::Limit(limit));
     }
     let mut tree = findings.tree();
@@ -176,6 +180,7 @@ fn run(
         writes,
         locks,
         sockets,
+        wanted_terminal: tree.wanted_terminal,
         wall,
         cpu,
     };

@@ -85,6 +85,7 @@ pub struct Tree {
     pub classes: Classes,
     /// What went wrong in looking at a live path; the trace is then incomplete.
     pub hole: Option<String>,
+    pub wanted_terminal: bool,
 }
 
 impl Index<NodeId> for Tree {
@@ -104,7 +105,8 @@ impl IndexMut<NodeId> for Tree {
 impl Tree {
     pub fn new(profile: Profile) -> Self {
         let classes = Classes::new(&profile);
-        let mut tree = Self { nodes: Vec::new(), profile, classes, hole: None };
+        let mut tree =
+            Self { nodes: Vec::new(), profile, classes, hole: None, wanted_terminal: false };
         tree.record("/".into(), ROOT, Class::ReadOnly, false);
         tree
     }

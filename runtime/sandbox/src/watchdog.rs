@@ -1,18 +1,21 @@
 //! Beside a run: capturing its output, keeping it within its limits, and hearing the daemon.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::statvfs::statvfs;
 use toolahead_model::{Output, Stream, Streams, wire};
+use toolahead_snapshot::changed_input;
 
 use crate::findings::{Family, Findings};
 use crate::job::{Failure, Limits, Order, Step};
+use crate::rechecks::Rechecks;
 
 const TICK_MS: u8 = 50;
 /// How long a run has between SIGTERM and SIGKILL.
@@ -73,7 +76,7 @@ impl Watchdog<'_> {
 
     fn watch(&mut self) -> io::Result<Watched> {
         let mut capture = Capture::create(&self.folder.join("output"))?;
-        let mut meter = Meter::new();
+        let (mut meter, mut rechecks) = (Meter::new(), Rechecks::default());
         let mut terminated: Option<Instant> = None;
         loop {
             let (ended, ordered, readable) = self.wait()?;
@@ -86,11 +89,16 @@ impl Watchdog<'_> {
             if capture.length > self.limits.output_bytes {
                 self.over(format!("output ({} MB)", self.limits.output_bytes >> 20));
             }
+            if ordered {
+                self.obey(&mut rechecks);
+            }
+            // On a copy, so that the tracer goes on meanwhile.
+            let inputs = || self.findings.tree().inputs().cloned().collect::<Vec<_>>();
+            if let Some(why) = rechecks.run(ended, || changed_input(&inputs())) {
+                self.findings.void(why);
+            }
             if ended && (readable.is_empty() || capture.length > self.limits.output_bytes) {
                 return Ok(Watched { output: capture.output, starved: meter.starved });
-            }
-            if ordered {
-                self.obey();
             }
             if let Some(limit) = meter.measure(self) {
                 self.over(limit);
@@ -122,14 +130,9 @@ impl Watchdog<'_> {
         Ok((ready(0), listening && ready(1), readable))
     }
 
-    fn obey(&mut self) {
+    fn obey(&mut self, rechecks: &mut Rechecks) {
         match wire::receive(&mut self.orders) {
-            Ok(Order::Recheck) => {
-                let changed = toolahead_snapshot::changed_input(self.findings.tree().inputs());
-                if let Some(why) = changed {
-                    self.findings.void(why);
-                }
-            }
+            Ok(Order::Recheck) => rechecks.ask(),
             Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
             Ok(Order::Applying(_)) => {}
             Err(_) => self.findings.cancel(),
@@ -174,13 +177,50 @@ struct Meter {
     /// By the wall clock, which goes on while a laptop sleeps.
     last_tick: SystemTime,
     next_weighing: Instant,
+    unnamed: Unnamed,
     starved: bool,
+}
+
+/// The bytes of open files that no folder holds.
+#[derive(Default)]
+struct Unnamed {
+    memory: u64,
+    disk: u64,
+}
+
+impl Unnamed {
+    fn held_by(members: &[PathBuf]) -> Self {
+        let (mut bytes, mut counted) = (Self::default(), HashSet::new());
+        for open in
+            members.iter().flat_map(|member| fs::read_dir(member.join("fd"))).flatten().flatten()
+        {
+            let Ok(target) = fs::read_link(open.path()) else { continue };
+            let target = target.as_os_str().as_encoded_bytes();
+            if target.ends_with(b" (deleted)")
+                && let Ok(file) = fs::metadata(open.path())
+                && counted.insert((file.dev(), file.ino()))
+            {
+                *(if target.starts_with(b"/memfd:") {
+                    &mut bytes.memory
+                } else {
+                    &mut bytes.disk
+                }) += file.blocks() * 512;
+            }
+        }
+        bytes
+    }
 }
 
 impl Meter {
     fn new() -> Self {
         let started = Instant::now();
-        Self { started, last_tick: SystemTime::now(), next_weighing: started, starved: false }
+        Self {
+            started,
+            last_tick: SystemTime::now(),
+            next_weighing: started,
+            unnamed: Unnamed::default(),
+            starved: false,
+        }
     }
 
     /// Names a limit that the run is over. Does nothing between ticks.
@@ -201,25 +241,25 @@ impl Meter {
         }
         self.starved |=
             self.started.elapsed() > STARVATION && members.iter().any(|member| is_starved(member));
-        if members.iter().filter_map(|member| resident_bytes(member)).sum::<u64>()
-            > limits.memory_bytes
-        {
+        let resident: u64 = members.iter().filter_map(|member| resident_bytes(member)).sum();
+        if resident + family.shared_memory() + self.unnamed.memory > limits.memory_bytes {
             return Some(format!("memory ({} MB)", limits.memory_bytes >> 20));
         }
         if Instant::now() < self.next_weighing {
             return None;
         }
         let began = Instant::now();
-        let over = over_disk_limit(folder, limits);
+        self.unnamed = Unnamed::held_by(&members);
+        let over = over_disk_limit(folder, limits, self.unnamed.disk);
         // A build's files take a while to count; this keeps that to a fiftieth of a core.
         self.next_weighing = Instant::now() + began.elapsed() * 50;
         over
     }
 }
 
-pub fn over_disk_limit(folder: &Path, limits: &Limits) -> Option<String> {
+pub fn over_disk_limit(folder: &Path, limits: &Limits, unnamed: u64) -> Option<String> {
     full_disk(folder).or_else(|| {
-        (bytes_below(folder) > limits.disk_bytes)
+        (bytes_below(folder) + unnamed > limits.disk_bytes)
             .then(|| format!("disk ({} MB)", limits.disk_bytes >> 20))
     })
 }

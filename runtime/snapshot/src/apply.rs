@@ -1,7 +1,7 @@
 //! Applying the effects of a run to the live files.
 //!
 //! Whatever can run out of space or rights happens first, under temporary names. Then each effect
-//! lands in one step, in the order in which the run made them, so a crash half way leaves what an
+//! lands in one step, files in the order in which the run made them, so a crash half way leaves what an
 //! interrupted build leaves, less any half-written file.
 
 use std::collections::HashMap;
@@ -13,13 +13,18 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::{Mode, UtimensatFlags, fchmod, futimens, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{AccessFlags, UnlinkatFlags, access, linkat, symlinkat, unlinkat};
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use toolahead_model::{Change, Effect, Miss, Mtime, Prepared, Timestamp};
 use xattr::FileExt;
 
 use crate::destination::Destinations;
+use crate::rights::{check_rights, reserve, try_creating};
+
+/// The number in the name of the file that tries the right to write in a folder.
+const TRIAL: usize = usize::MAX;
 
 /// Applies the effects. `claimed` is the coarse clock from before the inputs were validated, so
 /// that an edit made after that is newer than anything written here.
@@ -31,15 +36,25 @@ pub fn apply(prepared: &Prepared, claimed: Timestamp) -> Result<(), Miss> {
         copies: HashMap::new(),
         first_copies: HashMap::new(),
     };
+    check_rights(prepared, &temporary_name(prepared, TRIAL))?;
+    // A Ctrl-C or a timeout takes effect just afterwards.
+    let endings =
+        SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
+    let mask = endings.thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let applied = applier.run();
     if applied.is_err() {
         sweep_leftovers(prepared);
     }
+    let _ = mask.and_then(|mask| mask.thread_set_mask());
     applied
 }
 
 /// Removes the temporary files of an application that did not finish.
 pub fn sweep_leftovers(prepared: &Prepared) {
+    let holders = prepared.effects.iter().filter_map(|effect| effect.path.parent());
+    for folder in holders.chain(prepared.writes.iter().map(|path| path.0.as_path())) {
+        let _ = fs::remove_file(folder.join(temporary_name(prepared, TRIAL)));
+    }
     for (index, effect) in prepared.effects.iter().enumerate() {
         for folder in effect.path.ancestors().skip(1) {
             let _ = fs::remove_file(folder.join(temporary_name(prepared, index)));
@@ -67,10 +82,9 @@ impl Applier<'_> {
         let failed = |effect: &Effect, cause: io::Error| {
             Miss::NotApplied(format!("{}: {cause}", effect.path.display()))
         };
-        let movable = self.prepared.output.file.parent().is_some_and(|run_dir| {
-            // Inside an agent's sandbox our own folder is read-only.
-            access(run_dir, AccessFlags::W_OK).is_ok()
-        });
+        // Inside an agent's sandbox our own folder is read-only.
+        let movable = !effects.is_empty()
+            && try_creating(&self.prepared.output.file.with_extension("trial")).is_ok();
         for (index, effect) in effects.iter().enumerate() {
             self.prepare(index, effect, movable).map_err(|cause| failed(effect, cause))?;
         }
@@ -88,6 +102,10 @@ impl Applier<'_> {
     }
 
     fn prepare(&mut self, index: usize, effect: &Effect, movable: bool) -> io::Result<()> {
+        if let Change::Rewritten { staged, kept, .. } = &effect.change {
+            let size = staged.metadata()?.len();
+            return if size > *kept { reserve(&effect.path, size) } else { Ok(()) };
+        }
         let (Change::Replaced { staged, .. } | Change::Cached { staged }) = &effect.change else {
             return Ok(());
         };
@@ -219,6 +237,8 @@ impl Applier<'_> {
                 self.copy_into(path.parent().unwrap_or(path), index, staged, &metadata)?;
                 self.move_in(index, staged, path, mtime)
             }
+            // A file that is mounted by itself, as Docker does it, can only be written in place.
+            Err(Errno::EBUSY) => fs::copy(source, path).and_then(|_| fs::remove_file(source)),
             moved => Ok(moved?),
         }
     }

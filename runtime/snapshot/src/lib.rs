@@ -9,6 +9,7 @@ mod ignores;
 mod listing;
 mod locks;
 mod manifest;
+mod rights;
 mod search;
 mod stamp;
 mod validate;

@@ -11,8 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
-use nix::unistd::{AccessFlags, access};
-use toolahead_model::{FileKind, Input, Listing, Location, Miss, Prepared, Seen, Stamp, Timestamp};
+use toolahead_model::{FileKind, Input, Listing, Miss, Prepared, Seen, Stamp, Timestamp};
 
 use crate::hash::hash_file;
 use crate::listing::{entries, list};
@@ -62,8 +61,7 @@ struct Excuses<'a> {
     fresh_after: Option<Timestamp>,
 }
 
-/// Checks, with the rights of this process, that running the command now would read the same and
-/// could write where the run wrote.
+/// Checks, with the rights of this process, that running the command now would read the same.
 pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
     if prepared.inputs.is_empty() {
         return Err(Miss::SandboxFailed("the trace is empty".to_owned()));
@@ -87,14 +85,10 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
             Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             Err(share) => check_all(share),
         })
-    })?;
-    prepared.writes.iter().try_for_each(|Location(path)| match access(path, AccessFlags::W_OK) {
-        Ok(()) | Err(nix::Error::ENOENT) => Ok(()),
-        Err(_) => Err(Miss::NoRight(format!("write {}", path.display()))),
     })
 }
 
-/// The first of `inputs` that no longer holds: a reason to start again, not evidence for a hit.
+/// The first of `inputs` that no longer holds, by its stamp alone: a reason to start again, not evidence for a hit.
 pub fn changed_input<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Miss> {
     let caller = Caller::default();
     let fresh_after = Some(Timestamp(coarse_now().0 - REDIRECT_GRACE.as_nanos() as i128));
@@ -124,7 +118,11 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
         };
     };
     // Opening proves the caller's right to read, which `access` does not under Landlock or Seatbelt.
-    let file = (*opened || content.is_some()).then(|| open(path)).transpose().map_err(failed)?;
+    let is_claim = excuses.fresh_after.is_none();
+    let file = (is_claim && (*opened || content.is_some()))
+        .then(|| open(path))
+        .transpose()
+        .map_err(failed)?;
     let metadata = file.as_ref().map_or_else(|| fs::symlink_metadata(path), File::metadata);
     let now = stamp_of(&metadata.map_err(failed)?);
     if !same_identity(stamp, &now) {

@@ -135,6 +135,26 @@ fn a_leaked_descriptor_that_is_used(host: &Host) {
     }
 }
 
+fn a_terminal_that_only_the_caller_has(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "if (: > /dev/tty) 2>/dev/null; then echo terminal; else echo none; fi");
+        let in_terminal = "import fcntl, os, subprocess, sys, termios
+_, terminal = os.openpty()
+own = lambda: (os.setsid(), fcntl.ioctl(terminal, termios.TIOCSCTTY, 0))
+subprocess.run(sys.argv[1:], preexec_fn=own)";
+        play.write("in_terminal.py", in_terminal);
+        play.allow(T);
+        play.with_toolahead(|play| {
+            let through =
+                |call: &str| play.sh(&format!("python3 in_terminal.py toolahead {call} -- ./t.sh"));
+            through("ahead --wait");
+            assert_eq!(through("run"), "terminal\n");
+            assert_eq!((play.stat("sandbox_runs") > 0, play.stat("hits")), (true, 0));
+        });
+        play.either(T);
+    });
+}
+
 fn an_ignored_signal(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "kill -HUP $$; echo alive");
@@ -259,6 +279,7 @@ on_every_host!(
     an_inherited_descriptor,
     a_leaked_descriptor_that_is_never_used,
     a_leaked_descriptor_that_is_used,
+    a_terminal_that_only_the_caller_has,
     an_ignored_signal,
     the_callers_own_redirect_target,
     output_bytes_are_unchanged,

@@ -183,6 +183,18 @@ fn a_file_renamed_from_temp_into_the_workspace(host: &Host) {
     stays_exact(host, "", &written_later);
 }
 
+fn an_attribute_on_a_folder(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "mkdir d", &python("import os; os.setxattr('d', 'user.mark', b'1')"));
+        play.ahead(T);
+        play.either(T);
+        assert_eq!(
+            play.sh("python3 -c \"import os; print(os.listxattr('d'))\""),
+            "['user.mark']\n"
+        );
+    });
+}
+
 fn a_failing_run_has_effects_too(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "echo half > out; exit 3");
@@ -349,6 +361,7 @@ on_every_host!(
     files_in_temp_are_left_there,
     the_shared_temp_folder_works,
     a_file_renamed_from_temp_into_the_workspace,
+    an_attribute_on_a_folder,
     a_failing_run_has_effects_too,
     a_write_outside_happens_once_for_each_call,
     a_denied_write_that_the_command_hides_still_counts,

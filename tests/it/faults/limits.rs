@@ -45,6 +45,9 @@ while children and children[-1]: os.waitpid(children.pop(), 0)"
     };
     is_stopped(&host, &python(&hog(0)));
     is_stopped(&host, &python(&hog(3)));
+    let unmapped = "import os, subprocess\nheld = os.memfd_create('hog')
+for _ in range(128): os.write(held, bytes(1 << 20))\nsubprocess.run('$GATE', shell=True)";
+    is_stopped(&host, &python(unmapped));
 }
 
 fn a_disk_hog(host: &Host) {
@@ -54,6 +57,7 @@ fn a_disk_hog(host: &Host) {
             format!("for i in $(seq 16); do head -c 1M /dev/zero > {folder}/$i; done; $GATE; true");
         is_stopped(&host, &hog);
     }
+    is_stopped(&host, "exec 3> gone; rm gone; head -c 16M /dev/zero >&3; $GATE; true");
 }
 
 /// In kilobytes.

@@ -14,6 +14,8 @@ use super::connection::Trust;
 use super::runs::{Purpose, RunAhead, RunId};
 use crate::metrics::{Counter, Hit, Missed, Tool};
 
+/// An agent has moved on from a command that has run this long, such as a watcher.
+const LONGEST_WAIT: Duration = Duration::from_secs(180);
 const MISSES_KEPT: usize = 50;
 /// A shorter value turns up in any output by chance.
 const TELLING_LENGTH: usize = 6;
@@ -65,6 +67,7 @@ impl Claim {
     /// Whether the agent is waiting for a command that takes CPU.
     pub fn is_heavy(&self) -> bool {
         matches!(self.stage, Stage::Joined(_) | Stage::RunningNormally)
+            && self.arrived.elapsed() < LONGEST_WAIT
     }
 }
 
@@ -226,7 +229,9 @@ impl Engine {
     fn miss(&mut self, id: ClaimId, miss: Miss) {
         let Some(claim) = self.claims.get_mut(&id) else { return };
         let _ = claim.reply.send(Reply::Miss(miss.clone()));
-        claim.stage = if claim.want == Want::Replay { Stage::RunningNormally } else { Stage::Over };
+        // A client does not stay to report on a command that is no check.
+        let is_watched = claim.want == Want::Replay && claim.check.is_some();
+        claim.stage = if is_watched { Stage::RunningNormally } else { Stage::Over };
         let (call, origin, took) = (claim.call.clone(), claim.origin, claim.arrived.elapsed());
         // A confined run follows a miss that has been counted.
         if claim.want == Want::Replay {

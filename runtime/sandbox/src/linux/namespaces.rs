@@ -159,6 +159,14 @@ impl Family for Cell {
         self.signal(Signal::SIGKILL);
     }
 
+    fn shared_memory(&self) -> u64 {
+        let private =
+            self.processes.is_none() && fs::read_link(self.file("root/proc/self")).is_err();
+        let room =
+            private.then(|| nix::sys::statvfs::statvfs(&self.file("root/dev/shm")).ok()).flatten();
+        room.map_or(0, |room| (room.blocks() - room.blocks_free()) * room.fragment_size())
+    }
+
     fn members(&self) -> Vec<PathBuf> {
         if self.processes.is_some() {
             return self.processes().iter().map(|pid| format!("/proc/{pid}").into()).collect();

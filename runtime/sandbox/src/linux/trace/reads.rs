@@ -91,7 +91,15 @@ impl Stop<'_> {
                 self.opened(target);
                 if writes { self.changing(target) } else { self.reading(target) }
             }
-            Some(FileKind::Special) => self.opening_special(target),
+            Some(FileKind::Special) => {
+                // bash opens it in this way at each start, and closes it again.
+                let is_probe = flags & (libc::O_ACCMODE | libc::O_NONBLOCK)
+                    == libc::O_RDWR | libc::O_NONBLOCK
+                    && self.is_one_of(&["bash"]);
+                self.tree.wanted_terminal |=
+                    self.tree[target.id].path().as_os_str() == "/dev/tty" && !is_probe;
+                self.opening_special(target)
+            }
             _ => self.reading(target),
         })
     }

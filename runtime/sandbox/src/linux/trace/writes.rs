@@ -46,9 +46,31 @@ impl Stop<'_> {
 
     pub(super) fn modify(&mut self, place: Place) -> nix::Result<Decision> {
         Ok(match self.resolve(place)? {
-            Some(target) if target.found().is_some() => self.changing(target),
+            Some(target) if target.found().is_some() => {
+                if target.kind == Some(FileKind::Directory) && self.sets_lasting_attribute()? {
+                    let path = self.tree[target.id].path().display();
+                    self.findings.taint(Taint::Denied(format!(
+                        "an extended attribute on the folder {path}"
+                    )));
+                }
+                self.changing(target)
+            }
             Some(target) => self.reading(target),
             None => Decision::Allow,
+        })
+    }
+
+    /// A replay gives a folder only its mode and mtime. `cp -a` sets a list of rights that says no more than the mode.
+    fn sets_lasting_attribute(&self) -> nix::Result<bool> {
+        const PLAIN_LIST_BYTES: u64 = 28;
+        if !self.name.ends_with("xattr") {
+            return Ok(false);
+        }
+        let (name, sets) = (self.tracee.read_path(self.arguments[1])?, self.name.contains("set"));
+        Ok(match &name[..] {
+            b"system.posix_acl_access" => sets && self.arguments[3] > PLAIN_LIST_BYTES,
+            b"system.posix_acl_default" => sets && self.arguments[3] > 4,
+            name => name.starts_with(b"user."),
         })
     }
 
