@@ -74,6 +74,14 @@ fn a_workspace_on_stacked_overlays(host: &Host) {
     assert_hits(&world, next_best(host), "src");
 }
 
+fn a_mount_below_temp(host: &Host) {
+    let world = World::on(host);
+    world.sh("mkdir ../tmp/sub");
+    mounts::tmpfs(&world.temp().join("sub"), "size=4m");
+    let _mounted = Mounted(world.temp().join("sub"));
+    assert_hits(&world, next_best(host), "../tmp/work");
+}
+
 /// As in a container, where no upper folder of the kernel's can lie.
 fn state_on_an_overlay(host: &Host) {
     let world = World::on(host);
@@ -139,12 +147,20 @@ fn without_namespaces_only_auto_lets_a_run_call_its_own_server() {
         play.ahead(T);
         play.miss(T);
     });
+    // On every address, other machines could call it.
+    differential(&Host { isolation: "auto", ..shadow() }, |play| {
+        prepare(play, "", &script.replace("'127.0.0.1'", "''"));
+        play.ahead(T);
+        play.miss(T);
+    });
 }
 
 /// A container's checkout often belongs to the user of the machine outside.
 #[test]
-fn root_in_a_container_writes_to_anothers_checkout() {
-    replays(&shadow(), "mkdir d; echo a > d/a; chown -R 1001:1001 .", "echo b >> d/a; ls > d/c");
+fn root_writes_to_anothers_checkout() {
+    for host in [shadow(), Host::default()] {
+        replays(&host, "mkdir d; echo a > d/a; chown -R 1001:1001 .", "echo b >> d/a; ls > d/c");
+    }
 }
 
 /// The path of the private copy shows nowhere.
@@ -217,10 +233,11 @@ fn a_lock_of_a_run_ahead_holds_up_nobody(host: &Host) {
 
 mod awkward {
     use super::{
-        a_workspace_on_stacked_overlays, a_workspace_with_a_submount, state_on_an_overlay,
+        a_mount_below_temp, a_workspace_on_stacked_overlays, a_workspace_with_a_submount,
+        state_on_an_overlay,
     };
 
-    on_host!(overlay: a_workspace_with_a_submount, a_workspace_on_stacked_overlays, state_on_an_overlay);
+    on_host!(overlay: a_mount_below_temp, a_workspace_with_a_submount, a_workspace_on_stacked_overlays, state_on_an_overlay);
     on_host!(shadow: a_workspace_with_a_submount, a_workspace_on_stacked_overlays, state_on_an_overlay);
 }
 

@@ -1,5 +1,9 @@
 //! Finding out what works on this host, by doing all of it on the workspace's own file system.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use thiserror::Error;
 use toolahead_model::{Call, Environment, Isolation, Streams, ViewKind};
 
@@ -56,9 +60,14 @@ pub fn probe(
             remedy: REMEDY,
         });
     }
+    let mut views = view.map_or(VIEWS.to_vec(), |forced| vec![forced]);
+    let any = Host { isolation, view: views[0], evidence: EVIDENCE[0], landlock_abi };
+    if is_foreign(&job(any, trial_call()).workspace) {
+        views.sort_by_key(|view| *view != ViewKind::Shadow);
+    }
     let mut causes = Vec::new();
     for &evidence in EVIDENCE {
-        for view in view.map_or(VIEWS.to_vec(), |forced| vec![forced]) {
+        for &view in &views {
             let host = Host { isolation, view, evidence, landlock_abi };
             match attempt(&mut job(host.clone(), trial_call())) {
                 Ok(()) => return Ok(host),
@@ -82,12 +91,25 @@ fn landlock_abi() -> i32 {
     held.unwrap_or(offered).min(offered)
 }
 
+/// A view in which temp cannot be written would taint nearly every compiler.
+const TRIAL: &str = r#"for folder in . "${TMPDIR:-/tmp}"; do
+    [ ! -w "$folder" ] || : > "$folder/.toolahead-probe-$$"
+done"#;
+
+/// In a user namespace an ordinary user cannot change what has another owner or group, and root,
+/// with no capabilities, cannot change what is another's. The shadow can.
+fn is_foreign(workspace: &Path) -> bool {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    access(workspace, AccessFlags::W_OK).is_ok()
+        && workspace.metadata().is_ok_and(|it| it.uid() != user || (user != 0 && it.gid() != group))
+}
+
 fn trial_call() -> Call {
     let passed_on = ["HOME", "TMPDIR"]
         .into_iter()
         .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
     Call {
-        argv: ["/bin/sh", "-c", "[ ! -w . ] || : > .toolahead-probe"].map(str::to_owned).into(),
+        argv: ["/bin/sh", "-c", TRIAL].map(str::to_owned).into(),
         cwd: "/".into(),
         env: Environment::from_iter(passed_on),
         umask: 0o022,

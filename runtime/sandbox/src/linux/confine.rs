@@ -50,6 +50,10 @@ pub fn confine(
     }
     drop_capabilities(job)?;
     take_on_call(job)?;
+    if shadow.is_some() {
+        let alarm = filter::compile_alarm(table)?;
+        seccompiler::apply_filter(&alarm).step("apply the seccomp filter")?;
+    }
     seccompiler::apply_filter(&filter).step("apply the seccomp filter")
 }
 

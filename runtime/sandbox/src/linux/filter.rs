@@ -38,6 +38,20 @@ pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
     Ok(program)
 }
 
+/// A container's own filter refuses some of the calls that we deny, and its errors outrank our
+/// stops. A caller outside it would have succeeded, so these raise SIGSYS, which outranks both.
+pub fn compile_alarm(table: &Table) -> Result<BpfProgram, Failure> {
+    let step = "build the seccomp filter";
+    let mut rules = BTreeMap::new();
+    for (number, entry) in table.entries().filter(|(_, it)| it.operation == Operation::Denied) {
+        rules.insert(i64::from(number), conditions(entry.when).step(step)?);
+    }
+    let architecture = std::env::consts::ARCH.try_into().step(step)?;
+    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trap, architecture)
+        .and_then(TryInto::try_into)
+        .step(step)
+}
+
 /// A filter of seccompiler's has one action, so ENOSYS is a few instructions before it.
 fn refuse_as_absent(numbers: impl Iterator<Item = u32>) -> BpfProgram {
     let instruction = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };

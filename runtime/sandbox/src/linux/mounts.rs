@@ -51,7 +51,7 @@ impl Mounts {
     pub fn plan(job: &Job, folder: &Path, tree: &mut Tree) -> Result<Self, Failure> {
         let view = job.host.view;
         let mut roots = match view {
-            ViewKind::Overlay | ViewKind::Fuse => roots::plan(&tree.profile, folder),
+            ViewKind::Overlay | ViewKind::Fuse => roots::plan(&tree.profile, folder, view),
             ViewKind::Shadow => Vec::new(),
         };
         for root in roots.iter_mut().filter(|root| root.lower == job.workspace) {

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{getegid, geteuid};
+use toolahead_model::ViewKind;
 use toolahead_profiles::Profile;
 
 /// A folder that may get an overlay.
@@ -21,7 +22,7 @@ pub struct Root {
 }
 
 /// The workspace, temp, home and the caches, outermost first.
-pub fn plan(profile: &Profile, folder: &Path) -> Vec<Root> {
+pub fn plan(profile: &Profile, folder: &Path, view: ViewKind) -> Vec<Root> {
     let places = &profile.places;
     let mount_points = mount_points();
     let homes = places.homes.iter().map(PathBuf::as_path);
@@ -33,8 +34,10 @@ pub fn plan(profile: &Profile, folder: &Path) -> Vec<Root> {
     lowers.sort();
     lowers.dedup();
     // Overlayfs refuses a folder with mounts below it. For the workspace that must show as an error.
+    // Our own overlay takes them.
     lowers.retain(|lower| {
         *lower == places.workspace
+            || (view == ViewKind::Fuse && profile.writable_bases().any(|base| base == *lower))
             || !mount_points.iter().any(|point| point != lower && point.starts_with(lower))
     });
     let mut roots: Vec<Root> = Vec::new();

@@ -159,6 +159,9 @@ impl<'a> Tracer<'a> {
         let handled = match event {
             libc::PTRACE_EVENT_SECCOMP => self.entered(tracee),
             0 if signal == libc::SIGTRAP | 0x80 => self.left(tracee),
+            0 if signal == libc::SIGSYS && self.is_alarm(tracee) => {
+                tracee.set_result(Err(Errno::EPERM))
+            }
             0 => return tracee.resume(libc::PTRACE_CONT, signal),
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
                 return tracee.resume(libc::PTRACE_LISTEN, 0);
@@ -196,6 +199,13 @@ impl<'a> Tracer<'a> {
         let awaited = self.pending.contains_key(&tracee)
             || self.redirects.as_ref().is_some_and(|redirects| redirects.awaits(tracee));
         tracee.resume(if awaited { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT }, 0);
+    }
+
+    /// Whether a SIGSYS stands for a call that we deny, which is then taint.
+    fn is_alarm(&self, tracee: Tracee) -> bool {
+        let entry = tracee.trapped_call().and_then(|number| self.table.get(number));
+        let denied = entry.filter(|entry| entry.operation == Operation::Denied);
+        denied.inspect(|it| self.stage.findings.taint(Taint::Denied(it.name.to_owned()))).is_some()
     }
 
     fn born(&mut self, tracee: Tracee) {

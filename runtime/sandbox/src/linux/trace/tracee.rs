@@ -78,6 +78,13 @@ impl Tracee {
         Ok((stopped.nr, stopped.args))
     }
 
+    /// At a stop for SIGSYS: the number of the call, if a filter raised it.
+    pub fn trapped_call(self) -> Option<u64> {
+        const SYS_SECCOMP: libc::c_int = 1;
+        ptrace::getsiginfo(self.0).ok().filter(|signal| signal.si_code == SYS_SECCOMP)?;
+        Some(Registers(ptrace::getregs(self.0).ok()?).number())
+    }
+
     /// What the call returned, at its exit stop.
     pub fn result(self) -> nix::Result<Result<i64, Errno>> {
         // SAFETY: at an exit stop the kernel fills in this member, and any bits are valid in it.

@@ -15,7 +15,9 @@ impl Call<'_, '_, '_> {
             return Ok(Outcome::Pass);
         }
         let node = &self.stop.tree[target.id];
-        if node.lock == Some(true) && self.holders(node.path()) > 1 {
+        let unlocks = operation == Operation::Flock && self.stop.int(1) & libc::LOCK_UN != 0;
+        let is_further = !unlocks && !self.state.locked.insert(target.id);
+        if is_further && node.lock == Some(true) && self.holders(node.path()) > 1 {
             let what = format!("its processes may contend for {}", node.path().display());
             self.stop.findings.taint(Taint::Differs(what));
         }

@@ -91,6 +91,8 @@ pub struct Redirects<'a> {
     /// Live files that the run opened, and folders that it renamed with such files in them.
     lent: HashSet<NodeId>,
     watched: HashSet<NodeId>,
+    /// Live files on which the run believes it has had a lock.
+    locked: HashSet<NodeId>,
     listings: listing::Listings,
     endpoints: sockets::Endpoints,
 }
@@ -107,8 +109,8 @@ struct Call<'a, 'b, 'c> {
 
 impl<'a> Redirects<'a> {
     pub fn new(shadow: &'a Shadow, cell: &'a Cell, host: &'a Host) -> Self {
-        let (scratch, running, lent, watched, listings, endpoints) = Default::default();
-        Self { shadow, cell, host, scratch, running, lent, watched, listings, endpoints }
+        let (scratch, running, lent, watched, locked, listings, endpoints) = Default::default();
+        Self { shadow, cell, host, scratch, running, lent, watched, locked, listings, endpoints }
     }
 
     /// Whether the thread must stop again when its call returns.

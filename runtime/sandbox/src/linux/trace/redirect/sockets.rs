@@ -105,10 +105,15 @@ impl Call<'_, '_, '_> {
 
     fn bind_port(&mut self, address: SocketAddr) -> Mapped {
         let inode = inode_of(self.stop.tracee, self.stop.int(0)).ok_or(Errno::EBADF)?;
+        let (is_local, datagram) =
+            (address.ip().to_canonical().is_loopback(), is_datagram(self.stop));
         let endpoints = &mut self.state.endpoints;
         match (endpoints.inert.contains(&inode), address.port()) {
             (true, 0) => return Ok(Outcome::Answer(0)),
             (true, _) => return Err(self.closed()),
+            // A stream socket takes nothing until it listens, and this is how a free port is found.
+            (false, 0) if !is_local && !datagram => return Ok(Outcome::Pass),
+            (false, _) if !is_local => return Err(self.exposed()),
             (false, 0) => {}
             (false, port @ FIRST_EPHEMERAL_PORT..) => drop(endpoints.ports.insert(port)),
             (false, port) => {
@@ -147,8 +152,8 @@ impl Call<'_, '_, '_> {
         if self.state.endpoints.inert.contains(&inode) {
             return Err(self.closed());
         }
-        if name == "listen" {
-            self.state.endpoints.own.insert(inode);
+        if name == "listen" && !self.state.endpoints.own.contains(&inode) && !self.is_unix() {
+            return Err(self.exposed());
         } else if name.ends_with("name") && !self.state.endpoints.aliases.is_empty() {
             let [_, buffer, length, ..] = self.arguments;
             let mut room = [0; 4];
@@ -200,6 +205,16 @@ impl Call<'_, '_, '_> {
         self.arguments[usize::from(address)] = self.store(&encoded)?;
         self.arguments[usize::from(length)] = encoded.len() as u64;
         Ok(())
+    }
+
+    fn is_unix(&self) -> bool {
+        let socket = format!("/proc/{}/fd/{}", self.stop.tracee.0, self.stop.int(0));
+        let protocol = xattr::get_deref(socket, "system.sockprotoname");
+        matches!(protocol, Ok(Some(name)) if name.starts_with(b"UNIX"))
+    }
+
+    fn exposed(&self) -> Halt {
+        self.unreachable("listening beyond loopback, where other machines could call it")
     }
 
     fn closed(&self) -> Halt {
