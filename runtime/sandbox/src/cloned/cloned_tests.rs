@@ -56,6 +56,8 @@ impl Bench {
                 umask: 0o022,
                 streams: Streams::Merged,
                 limits: Vec::new(),
+                descriptors: Vec::new(),
+                ignored_signals: Vec::new(),
             },
             workspace: self.workspace.clone(),
             host: Host {

@@ -21,12 +21,18 @@ const LINGER: Duration = Duration::from_millis(600);
 pub struct Group(Pid);
 
 impl Group {
-    /// Starts `command` in a session of its own, with the caller's umask and limits.
+    /// Starts `command` in a session of its own, with the caller's umask, limits and ignored signals.
     pub fn start(mut command: Command, call: &Call) -> io::Result<(Self, Child)> {
         let (mask, limits) = (Mode::from_bits_truncate(call.umask as _), call.limits.clone());
+        let ignored = call.ignored_signals.clone();
         let enter = move || {
             setsid()?;
             umask(mask);
+            for signal in 1..32 {
+                let action = if ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL };
+                // SAFETY: neither action installs code.
+                unsafe { libc::signal(signal, action) };
+            }
             for limit in &limits {
                 let value = libc::rlimit { rlim_cur: limit.soft, rlim_max: limit.hard };
                 // SAFETY: `value` outlives the call, which only reads it.

@@ -33,9 +33,7 @@ struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Difference {
     Removed,
-    Directory {
-        mode: u32,
-    },
+    Directory(Stamp),
     /// `replaced` unless the run changed the file that was there.
     File {
         replaced: bool,
@@ -146,7 +144,7 @@ impl Mirror {
                     pending.push(path.join(entry?.file_name()));
                 }
                 if before.is_none_or(|before| (before.kind, before.mode) != (now.kind, now.mode)) {
-                    differences.push((path, Difference::Directory { mode: now.mode }));
+                    differences.push((path, Difference::Directory(now)));
                 }
             } else if before != Some(now) {
                 let replaced = before.is_none_or(|before| before.inode != now.inode);

@@ -166,7 +166,7 @@ fn stage_changes(stage: &Stage, mirror: &Mirror) -> io::Result<Vec<Changed>> {
     for (index, (path, difference)) in mirror.differences()?.into_iter().enumerate() {
         let found = match difference {
             Difference::Removed => Found::Nothing,
-            Difference::Directory { mode } => Found::Folder { mode, opaque: false },
+            Difference::Directory(stamp) => Found::Folder { stamp, opaque: false },
             Difference::File { replaced } => {
                 let copy = mirror.copy_of(&path);
                 let metadata = fs::symlink_metadata(&copy)?;
