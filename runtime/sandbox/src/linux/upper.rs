@@ -7,7 +7,7 @@ use std::path::Path;
 
 use toolahead_model::Taint;
 
-use toolahead_snapshot::stamp_of;
+use toolahead_snapshot::{lstat, stamp_of};
 
 use super::roots::Root;
 use crate::effects::{Changed, Found};
@@ -63,6 +63,10 @@ pub fn layer_changes(layer: &Layer, findings: &Findings) -> io::Result<Vec<Chang
     while let Some((path, place)) = pending.pop() {
         let staged = layer.in_upper(&path);
         let found = match fs::symlink_metadata(&staged) {
+            // Made and removed again.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && lstat(&path)?.is_none() => {
+                continue;
+            }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Found::Nothing,
             Err(cause) => return Err(cause),
             Ok(metadata) if metadata.is_dir() => {
