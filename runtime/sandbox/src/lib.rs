@@ -24,6 +24,8 @@ pub mod process;
 mod rechecks;
 mod sandbox;
 mod supervisor;
+// Only a tracer uses all of it.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod tree;
 mod watchdog;
 
