@@ -26,9 +26,7 @@ from pathlib import Path
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-BINARY = Path(
-    os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")
-).resolve()
+BINARY = Path(os.environ.get("TOOLAHEAD_BIN", REPOSITORY / "target/release/toolahead")).resolve()
 PACKAGES = {"next": "16.5.3", "react": "19.3.1", "react-dom": "19.3.1"}
 PORT = 3000
 SERVER = f"node_modules/.bin/next dev --hostname 127.0.0.1 --port {PORT}"
@@ -159,9 +157,7 @@ class Trial:
         )
         self.run(str(BINARY), "trust").check_returncode()
         with self.running(str(BINARY), "serve"):
-            wait_for(
-                "the daemon", lambda: self.run(str(BINARY), "status").returncode == 0
-            )
+            wait_for("the daemon", lambda: self.run(str(BINARY), "status").returncode == 0)
             with self.running(str(BINARY), "mcp", output=subprocess.PIPE) as mcp:
                 client = {"name": "bench", "version": "1"}
                 hello = {
@@ -173,9 +169,7 @@ class Trial:
                 send(mcp, {"method": "notifications/initialized"})
                 if prewarm == "start":
                     self.settle()
-                call(
-                    mcp, "write_file", {"file_path": PAGE, "content": page(self.marker)}
-                )
+                call(mcp, "write_file", {"file_path": PAGE, "content": page(self.marker)})
                 time.sleep(self.think)
                 begun = time.perf_counter()
                 return self.wait_since(begun, call(mcp, "run", {"command": FETCH}))
@@ -189,18 +183,12 @@ def ask(mcp: "subprocess.Popen[str]", method: str, params: Json) -> Json:
     number = uuid.uuid4().hex
     send(mcp, {"id": number, "method": method, "params": params})
     replies = map(json.loads, mcp.stdout or [])
-    result: Json = next(reply for reply in replies if reply.get("id") == number)[
-        "result"
-    ]
+    result: Json = next(reply for reply in replies if reply.get("id") == number)["result"]
     return result
 
 
 def call(mcp: "subprocess.Popen[str]", tool: str, arguments: Json) -> str:
-    return str(
-        ask(mcp, "tools/call", {"name": tool, "arguments": arguments})["content"][0][
-            "text"
-        ]
-    )
+    return str(ask(mcp, "tools/call", {"name": tool, "arguments": arguments})["content"][0]["text"])
 
 
 VARIANTS: dict[str, Callable[[Trial], float]] = {
@@ -214,12 +202,8 @@ VARIANTS: dict[str, Callable[[Trial], float]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--think", type=float, default=4.0, help="seconds from edit to fetch"
-    )
-    parser.add_argument(
-        "--app", type=Path, default=Path("/var/tmp/toolahead-bench-next")
-    )
+    parser.add_argument("--think", type=float, default=4.0, help="seconds from edit to fetch")
+    parser.add_argument("--app", type=Path, default=Path("/var/tmp/toolahead-bench-next"))
     parser.add_argument("--offline", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     app = options.app.resolve()

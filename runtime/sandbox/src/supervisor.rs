@@ -49,6 +49,9 @@ pub(crate) struct Executed {
 /// The whole life of a supervisor. Call it before any thread is started.
 pub fn supervise() -> ExitCode {
     crate::process::close_inherited_descriptors();
+    // Started as /proc/self/exe, it would show as "exe".
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(c"toolahead");
     match serve_job() {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
