@@ -121,8 +121,12 @@ impl Call<'_, '_, '_> {
     /// An absolute path into the upper would break the caller's rules for resolving, so the call
     /// becomes an `openat`. That is the same only if the path could not have broken them itself.
     pub(super) fn open_how(&mut self, place: Place) -> Mapped {
-        let Outcome::Rewrite(_, then) = self.open(place, Some(2))? else {
-            return Ok(Outcome::Pass);
+        self.check_truncation(2)?;
+        let then = match self.open(place, Some(2))? {
+            Outcome::Rewrite(_, then) => then,
+            // Its flags are in memory, where `O_TRUNC` could appear after we had looked.
+            _ if self.state.host.landlock_abi < 3 => Then::Nothing,
+            _ => return Ok(Outcome::Pass),
         };
         let (walk, how) = (self.walk(0)?, self.arguments[2]);
         let written = Path::new(OsStr::from_bytes(&walk.written));

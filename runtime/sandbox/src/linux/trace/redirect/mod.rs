@@ -184,10 +184,6 @@ impl Call<'_, '_, '_> {
             Operation::Open { flags: Some(flags), .. } => {
                 self.check_truncation(flags).map(|()| None)
             }
-            // Its flags are in memory, where `O_TRUNC` could appear after we had looked.
-            Operation::OpenHow(_) if self.state.host.landlock_abi < 3 => {
-                Err(self.denied("openat2"))
-            }
             Operation::Socket
             | Operation::Bind
             | Operation::Reach(..)
