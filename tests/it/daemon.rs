@@ -49,6 +49,16 @@ fn it_starts_on_first_use_and_stop_ends_it() {
 }
 
 #[test]
+fn a_stray_call_does_not_make_home_a_project() {
+    let world = self_starting();
+    assert_eq!(
+        world.toolahead(&["run", "--", "echo", "plain"]).current_dir(world.home()).ok(),
+        "plain\n"
+    );
+    assert!(!world.home().join(".toolahead").exists());
+}
+
+#[test]
 fn it_leaves_when_idle() {
     let mut world = self_starting();
     world.set("TOOLAHEAD_IDLE_EXIT", "1");

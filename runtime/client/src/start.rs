@@ -64,6 +64,13 @@ fn stop_at(sockets: impl IntoIterator<Item = PathBuf>) -> io::Result<bool> {
 }
 
 fn spawn(project: &Project) -> io::Result<Daemon> {
+    // As a project, it would take in every folder below that is not a checkout.
+    let holds_home = std::env::home_dir().is_some_and(|home| home.starts_with(project.workspace()));
+    if holds_home && !project.state_dir().exists() {
+        return Err(io::Error::other(
+            "this folder holds your home, and `toolahead init` has not been run in it",
+        ));
+    }
     project.create().map_err(io::Error::other)?;
     let mut child = Command::new(std::env::current_exe()?)
         .args(["serve", "--background", "--workspace"])

@@ -138,11 +138,12 @@ fn run(
     let Some(executed) = execute(&stage, whole.as_ref())? else {
         return Ok((spoiled(&findings, None).unwrap_or_else(|| Ending::Failed(vanished())), None));
     };
-    let Executed { status, watched: Watched { output, starved }, changes, sockets } = executed;
+    let Executed { status, watched: Watched { output, starved, paused }, changes, sockets } =
+        executed;
     if let Some(taint) = stand_in.and_then(StandIn::taint) {
         findings.taint(taint);
     }
-    if !status.success() && starved {
+    if !status.success() && (paused || (starved && !had_the_machine(started.elapsed()))) {
         findings.taint(Taint::Starved);
     }
     if !status.success() && whole.is_some() {
@@ -268,6 +269,12 @@ fn locks_of(tree: &Tree) -> Vec<Lock> {
     nodes
         .filter_map(|node| Some(Lock { exclusive: node.lock?, path: node.path().to_owned() }))
         .collect()
+}
+
+/// Whether the run had most of the CPU, so that its processes waited for each other, as a real run's would.
+fn had_the_machine(wall: Duration) -> bool {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cpu_time().as_secs_f64() > 0.6 * cores as f64 * wall.as_secs_f64()
 }
 
 fn cpu_time() -> Duration {

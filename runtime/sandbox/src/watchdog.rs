@@ -63,6 +63,8 @@ pub struct Watched {
     pub output: Output,
     /// Some process spent long enough waiting for a CPU to run into a timeout of its own.
     pub starved: bool,
+    /// The machine slept, or we were stopped, for as long.
+    pub paused: bool,
 }
 
 impl Watchdog<'_> {
@@ -98,7 +100,11 @@ impl Watchdog<'_> {
                 self.findings.void(why);
             }
             if ended && (readable.is_empty() || capture.length > self.limits.output_bytes) {
-                return Ok(Watched { output: capture.output, starved: meter.starved });
+                return Ok(Watched {
+                    output: capture.output,
+                    starved: meter.starved,
+                    paused: meter.paused,
+                });
             }
             if let Some(limit) = meter.measure(self) {
                 self.over(limit);
@@ -179,6 +185,7 @@ struct Meter {
     next_weighing: Instant,
     unnamed: Unnamed,
     starved: bool,
+    paused: bool,
 }
 
 /// The bytes of open files that no folder holds.
@@ -220,6 +227,7 @@ impl Meter {
             next_weighing: started,
             unnamed: Unnamed::default(),
             starved: false,
+            paused: false,
         }
     }
 
@@ -230,7 +238,7 @@ impl Meter {
         if gap < Duration::from_millis(TICK_MS.into()) {
             return None;
         }
-        self.starved |= gap >= STARVATION;
+        self.paused |= gap >= STARVATION;
         self.last_tick = SystemTime::now();
         if self.started.elapsed() > limits.time {
             return Some(format!("time ({} s)", limits.time.as_secs_f64()));
