@@ -5,6 +5,7 @@
 mod support;
 
 #[macro_use]
+#[cfg_attr(not(target_os = "linux"), allow(unused_macros))]
 mod hosts;
 
 #[cfg(target_os = "linux")]

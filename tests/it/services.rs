@@ -123,6 +123,7 @@ impl Site {
         self.world.read(".toolahead/services/web.log")
     }
 
+    #[cfg(target_os = "linux")]
     fn is_alive(&self, pid: &str) -> bool {
         let state = self.world.command("ps").args(["-o", "state=", "-p", pid]).ran().out();
         !state.trim().is_empty() && !state.trim().starts_with('Z')
