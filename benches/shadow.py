@@ -1,4 +1,4 @@
-"""The view for hosts without namespaces, once its copy exists."""
+"""The view for hosts without namespaces."""
 
 from collections.abc import Iterator
 from statistics import median

@@ -78,8 +78,6 @@ def costs(suite: Suite, rounds: int, view: str) -> dict[str, list[Cost]]:
         with toolahead(place, "--view", view) as daemon:
             daemon.allow(suite.command)
             ours = partial(traced, suite, daemon)
-            if view == "shadow":
-                ours()  # makes the copy
             return alternate(rounds, {OURS: ours, WITHOUT: partial(bare, suite, plain)})
 
 
