@@ -45,6 +45,25 @@ fn a_check_run_once_is_replayed_in_every_later_round_and_status_shows_it() {
 }
 
 #[test]
+fn the_check_of_the_file_just_edited_is_replayed_on_its_first_call() {
+    let world = World::new();
+    world.write("Makefile", "test: ;\n%.txt: FORCE\n\t@sleep 0.25; cat $@\nFORCE:\n");
+    let _daemon = world.serve();
+    for name in ["a.txt", "b.txt", "c.txt", "d.txt"] {
+        let before = world.stat("mutations");
+        world.write(name, name);
+        world.wait_until("the edit", |now| now["stats"]["mutations"].as_u64() > Some(before));
+        if name == "d.txt" {
+            let call = format!("make test {name}");
+            world.wait_until("its check", |now| now["cache"].to_string().contains(&call));
+        }
+        let (ran, hit) = world.counting(|| world.run(&["make", "test", name]));
+        assert!(ran.out().ends_with(name), "{}", ran.out());
+        assert!(hit || name != "d.txt", "{}", world.why());
+    }
+}
+
+#[test]
 fn a_call_that_keeps_tainting_is_no_longer_run_ahead() {
     let world = project("test -z \"$$(cat target)\" || touch \"$$(cat target)\"");
     world.write("target", world.outside().join("mark").to_str().unwrap());

@@ -1,11 +1,12 @@
 //! What the path of an edited file says about the next check.
 
+use serde::{Deserialize, Serialize};
 use toolahead_model::Check;
 
 const PROSE: [&str; 6] = ["adoc", "md", "mdx", "rst", "txt", "svg"];
 
 /// A path below the workspace.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Edited(pub String);
 
 /// How closely a check's arguments point at an edited file.
@@ -21,12 +22,12 @@ pub(crate) enum Aim {
     File,
 }
 
-fn split(path: &str) -> (&str, &str) {
+pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
 /// `parser` for `parser.py`, `test_parser.py`, `parser_test.go` and `parser.spec.ts`.
-fn subject(name: &str) -> &str {
+pub(crate) fn subject(name: &str) -> &str {
     let stem = name.split('.').next().unwrap_or(name);
     let stem = stem.strip_prefix("test_").unwrap_or(stem);
     ["_test", "_tests", "_spec", "Test"]
@@ -57,11 +58,13 @@ impl Edited {
         self.0.split(['/', '_', '.']).any(is_marker)
     }
 
+    /// The path as seen from a folder of the workspace that holds it.
+    pub fn below(&self, folder: &str) -> Option<&str> {
+        is_below(&self.0, folder).then(|| self.0[folder.len()..].trim_start_matches('/'))
+    }
+
     pub fn aim_of(&self, check: &Check) -> Aim {
-        if !is_below(&self.0, &check.dir) {
-            return Aim::Elsewhere;
-        }
-        let path = self.0[check.dir.len()..].trim_start_matches('/');
+        let Some(path) = self.below(&check.dir) else { return Aim::Elsewhere };
         let edited = subject(split(path).1);
         let arguments = check.argv.iter().skip(1).filter(|word| !word.starts_with('-'));
         let aims = arguments.filter_map(|word| {

@@ -6,6 +6,7 @@ use toolahead_model::{Check, Streams};
 use crate::budget::Ledger;
 use crate::cost::{Cost, Estimate, UsualSlowdown};
 use crate::tally::{Cue, Tallies};
+use crate::template::{Filled, Templates};
 
 const MOST_CHECKS: usize = 256;
 /// Longer commands are scripts typed in place, which do not come back.
@@ -42,6 +43,7 @@ pub struct History {
     /// The most recently called comes first.
     pub(crate) records: Vec<Record>,
     pub(crate) tallies: Tallies,
+    pub(crate) templates: Templates,
     /// The number of the latest session that ran a check.
     pub(crate) session: u64,
     next_id: Id,
@@ -111,6 +113,18 @@ impl History {
             cost: Cost::default(),
         });
         Some(self.records.len() - 1)
+    }
+
+    /// Gives a check that was never called a record, taking it to cost what its example does.
+    pub(crate) fn admit_filled(&mut self, filled: &Filled) {
+        let example = self.record(&filled.example).map(|it| (it.streams, it.cost.clone()));
+        if self.record(&filled.check).is_none()
+            && let Some(example) = example
+            && let Some(place) = self.admit(&filled.check)
+        {
+            let record = &mut self.records[place];
+            (record.streams, record.cost) = example;
+        }
     }
 
     /// By long-run frequency, so that a flood of one-off commands does not push out the suite.

@@ -14,6 +14,7 @@ mod schedule;
 mod session;
 pub mod simulate;
 mod tally;
+mod template;
 mod weights;
 
 pub use budget::Budget;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toolahead_model::{Check, Streams};
 
-use crate::History;
+use crate::history::{History, Record};
 use crate::rank::Model;
 use crate::session::Session;
 
@@ -77,7 +77,7 @@ pub struct Predictor {
     pub(crate) session: Session,
     pub(crate) settings: Settings,
     pub(crate) model: Model,
-    suggested: BTreeSet<Check>,
+    pub(crate) suggested: BTreeSet<Check>,
 }
 
 impl Predictor {
@@ -92,18 +92,19 @@ impl Predictor {
     }
 
     pub fn observe(&mut self, now: Duration, observation: Observation) {
-        let Self { history, session, suggested, .. } = self;
+        let Self { history, session, .. } = self;
         match observation {
             Observation::SessionStart => *session = Session::default(),
             Observation::TurnStart => session.turn_started(now),
             Observation::Looked => session.looked(now),
-            Observation::Changed(paths) => session.changed(now, paths, history),
+            Observation::Changed(paths) => {
+                session.changed(now, paths, history);
+                self.forget_uncalled();
+                self.session.filled.iter().for_each(|filled| self.history.admit_filled(filled));
+            }
             Observation::Announced(chain) => {
-                // A segment that the agent never reached is not learned.
-                history
-                    .records
-                    .retain(|record| record.calls > 0 || suggested.contains(&record.check));
                 session.announce(chain);
+                self.forget_uncalled();
             }
             Observation::Called(check) => {
                 session.called(check);
@@ -142,6 +143,17 @@ impl Predictor {
         }
     }
 
+    /// A segment that the agent never reached is not learned, nor what a template gave.
+    fn forget_uncalled(&mut self) {
+        let Self { history, session, suggested, .. } = self;
+        history.records.retain(|Record { calls, check, .. }| {
+            *calls > 0
+                || suggested.contains(check)
+                || session.is_in_running_chain(check)
+                || session.filled_as(check).is_some()
+        });
+    }
+
     /// Offers a check that the user allowed by name, so that it can run before the agent ever has.
     pub fn suggest(&mut self, check: &Check) {
         if self.history.admit(check).is_some() {
@@ -165,10 +177,11 @@ impl Predictor {
         self.history.record(check).is_some_and(|record| record.calls > 0)
     }
 
-    /// Whether the check is a later segment of a shell call that has passed the agent's permission
-    /// check and is running: one whose first check has been called, not merely announced.
-    pub fn is_in_running_chain(&self, check: &Check) -> bool {
-        self.session.chain_is_running && self.session.announced.contains(check)
+    /// Whether the agent has run the check, has run it on another file, or is about to.
+    pub fn is_agents_own(&self, check: &Check) -> bool {
+        self.has_run(check)
+            || self.session.filled_as(check).is_some()
+            || self.session.is_in_running_chain(check)
     }
 
     /// Whether the check is held back because its runs ahead keep being tainted.

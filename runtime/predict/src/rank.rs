@@ -54,7 +54,8 @@ impl Predictor {
         candidates.map(move |(record, features)| {
             let fitted = logistic(&self.model.check, &features);
             let habitual = habit.map_or(0.0, |habit| habit.share(record.id));
-            (record, any * (fitted + trust * (habitual - fitted)))
+            let filled = self.session.filled_as(&record.check).map_or(0.0, |filled| filled.chance);
+            (record, any * filled.max(fitted + trust * (habitual - fitted)))
         })
     }
 }

@@ -138,10 +138,11 @@ impl Predictor {
     /// that was just called for the first time, and one allowed by name that has had no chance yet.
     fn is_owed(&self, record: &Record, is_latest: bool) -> bool {
         let is_new = record.calls == 1 && record.wasted == 0.0;
+        let is_untried = record.calls == 0 && self.suggested.contains(&record.check);
         let is_steady = || record.frequency[0] >= STEADY * self.history.total_frequency(0);
         self.session.changed_since_check
             && record.wasted < PATIENCE
-            && (record.calls == 0 || is_latest && (is_new || is_steady()))
+            && (is_untried || is_latest && (is_new || is_steady()))
     }
 
     fn is_eligible(&self, record: &Record, situation: &Situation<'_>) -> bool {

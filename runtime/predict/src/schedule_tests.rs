@@ -87,6 +87,23 @@ fn quick_and_refused_calls_do_not_run_ahead_or_hide_the_others() {
 }
 
 #[test]
+fn the_test_of_the_file_just_edited_runs_ahead_though_it_was_never_called() {
+    let mut desk = Desk::default();
+    for name in ["a", "b", "c", "d"] {
+        desk.edit(&format!("tests/test_{name}.py"));
+        let line = format!("pytest tests/test_{name}.py");
+        assert_eq!(desk.predictor.is_agents_own(&check(&line)), name != "a");
+        if name >= "c" {
+            assert_eq!(desk.starts(ONE_SLOT), [line.as_str()]);
+        }
+        desk.ran(&line, 2.0);
+    }
+    desk.edit("tests/test_e.py");
+    desk.edit("README.md");
+    assert_eq!(desk.predictor.history.records.len(), 4, "a guess is not learned");
+}
+
+#[test]
 fn a_steady_loop_runs_ahead_after_every_edit() {
     for edits in [1, 3, 12] {
         let mut desk = Desk::default();
@@ -217,15 +234,15 @@ fn later_segments_start_at_once_and_new_ones_only_when_the_chain_runs() {
     let [build, lint, new] = ["make build", "make lint", "make test"].map(check);
     desk.tell(Observation::Announced(vec![build.clone(), lint.clone(), new.clone()]));
     assert_eq!(desk.starts(THREE_SLOTS), ["make lint"]);
-    assert!(!desk.predictor.is_in_running_chain(&new));
+    assert!(!desk.predictor.is_agents_own(&new));
 
     desk.tell(Observation::Called(build));
-    assert!(desk.predictor.is_in_running_chain(&new));
+    assert!(desk.predictor.is_agents_own(&new));
     let two_cores = Budget { slots: 2, cores: 2 };
     assert_eq!(desk.plan(two_cores, AgentLoad::Heavy, &[]).start, [lint, new.clone()]);
 
     desk.tell(Observation::Announced(Vec::new()));
-    assert!(!desk.predictor.is_in_running_chain(&new));
+    assert!(!desk.predictor.is_agents_own(&new));
     assert_eq!(desk.predictor.history.record(&new), None, "it was never reached");
 }
 

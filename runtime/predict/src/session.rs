@@ -8,10 +8,12 @@ use toolahead_model::Check;
 use crate::edited::Edited;
 use crate::history::{History, Id};
 use crate::tally::{Cue, Moment};
+use crate::template::Filled;
 
 /// A hook and the watcher both report one edit; reports this close are taken as one.
 const SAME_CHANGE: Duration = Duration::from_millis(200);
 const LONGEST_PATH: usize = 512;
+const MOST_FILLED: usize = 2;
 /// Bounds what a session gathers when no change comes.
 const MOST_PENDING: usize = 64;
 
@@ -47,6 +49,8 @@ pub(crate) struct Session {
     /// The file of the latest edit.
     pub edited: Option<Edited>,
     pub edited_again: bool,
+    /// What templates give for that file.
+    pub filled: Vec<Filled>,
     /// Edits since the latest check.
     pub edits: u32,
     pub changed_since_check: bool,
@@ -102,7 +106,7 @@ impl Session {
         self.spent.clear();
         let echo = self.changed.replace(now).is_some_and(|at| now.saturating_sub(at) < SAME_CHANGE);
         if echo && self.phase == Phase::Edited {
-            return self.note(paths);
+            return self.note(paths, history);
         }
         for cue in self.moments.drain(..) {
             history.tallies.open(&cue);
@@ -123,15 +127,16 @@ impl Session {
             self.looked_before_edit = self.has_looked;
             self.thought = now.saturating_sub(self.active);
             self.since_edit.clear();
-            self.note(paths);
+            self.note(paths, history);
         }
         self.has_looked = false;
         self.arrive(now);
     }
 
-    fn note(&mut self, paths: Vec<String>) {
+    fn note(&mut self, paths: Vec<String>, history: &History) {
         if let Some(path) = paths.into_iter().rfind(|path| path.len() <= LONGEST_PATH) {
-            self.edited = Some(Edited(path));
+            let edited = self.edited.insert(Edited(path));
+            self.filled = history.templates.fill(edited).take(MOST_FILLED).collect();
         }
     }
 
@@ -154,6 +159,12 @@ impl Session {
             tallies.open(cue);
             tallies.credit(cue, id);
         }
+        if let Some(edited) = self.edited.as_ref().filter(|_| !self.since_edit.contains(&id)) {
+            if self.since_edit.is_empty() {
+                history.templates.open_round(edited);
+            }
+            history.templates.credit(check, edited);
+        }
         if self.round.is_empty() {
             self.round_cues = self.opening_cues().into_iter().flatten().collect();
             self.round_cues.iter().for_each(|cue| tallies.open(cue));
@@ -171,6 +182,16 @@ impl Session {
         self.edits = 0;
         (self.phase, self.has_looked, self.changed_since_check) = (Phase::Checked, false, false);
         self.arrive(now);
+    }
+
+    /// Whether the check is a later segment of a shell call that has passed the agent's permission
+    /// check and is running: one whose first check has been called, not merely announced.
+    pub fn is_in_running_chain(&self, check: &Check) -> bool {
+        self.chain_is_running && self.announced.contains(check)
+    }
+
+    pub fn filled_as(&self, check: &Check) -> Option<&Filled> {
+        self.filled.iter().find(|filled| filled.check == *check)
     }
 
     pub fn spend(&mut self, check: Check) {

@@ -70,11 +70,9 @@ impl Engine {
             // Asked only of likely checks.
             self.handle.services.predicted(&check.argv);
             self.calls.can_make(check)
-                && self.admit(&check.argv).is_ok_and(|rule| {
-                    rule.is_by_name()
-                        || self.predictor.has_run(check)
-                        || self.predictor.is_in_running_chain(check)
-                })
+                && self
+                    .admit(&check.argv)
+                    .is_ok_and(|rule| rule.is_by_name() || self.predictor.is_agents_own(check))
         };
         let plan = self.predictor.plan(&Situation {
             now: self.now(),

@@ -256,9 +256,7 @@ impl<'a> World<'a> {
             // The slots are spare: the agent's own commands have cores of their own.
             budget: Budget { slots: self.options.slots, cores: 2 * self.options.slots + 2 },
             agent: if self.awaited.is_some() { AgentLoad::Heavy } else { AgentLoad::Idle },
-            admitted: &|check| {
-                self.predictor.has_run(check) || self.predictor.is_in_running_chain(check)
-            },
+            admitted: &|check| self.predictor.is_agents_own(check),
             running: &running,
             prepared: &prepared.cloned().collect::<Vec<_>>(),
         });
