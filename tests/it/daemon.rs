@@ -49,6 +49,14 @@ fn it_starts_on_first_use_and_stop_ends_it() {
 }
 
 #[test]
+fn the_call_that_starts_it_ends_with_its_command() {
+    let world = self_starting();
+    world.write("Makefile", "test:\n\t@sleep 0.3; echo done\n");
+    assert_eq!(world.run(&["make", "test"]).out(), "done\n");
+    assert!(is_served(&world));
+}
+
+#[test]
 fn a_stray_call_does_not_make_home_a_project() {
     let world = self_starting();
     assert_eq!(

@@ -3,8 +3,9 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::thread;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use toolahead_model::Status;
@@ -37,10 +38,18 @@ pub fn run_as_child(command: &mut Command) -> io::Result<Status> {
     }
 }
 
+/// Starts a thread, if one can be had, that takes none of the signals that [`run_as_child`] waits for.
+pub(crate) fn in_background(work: impl FnOnce() + Send + 'static) {
+    if let Ok(usual) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK) {
+        let _ = thread::Builder::new().spawn(work);
+        let _ = usual.thread_set_mask();
+    }
+}
+
 /// Not signal-hook, which wakes itself over a socket: Codex's sandbox denies sending on any.
 #[cfg(target_os = "linux")]
 fn listen(signals: impl Iterator<Item = i32>) -> io::Result<impl FnMut() -> Option<Signal>> {
-    use nix::sys::signalfd::{SigSet, SignalFd};
+    use nix::sys::signalfd::SignalFd;
     const SI_KERNEL: i32 = 0x80;
     let set: SigSet = signals.filter_map(|signal| Signal::try_from(signal).ok()).collect();
     let queue = SignalFd::new(&set)?;

@@ -5,13 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use toolahead_model::reads::{PENDING_MARKER, ReadCall, Reply, Request, SEARCH_VARIABLES};
 use toolahead_store::Project;
 
 use crate::Daemon;
+use crate::normal::in_background;
 
 /// The most of a result or an output that is sent for the paths in it.
 const EXCERPT_LIMIT: usize = 16 << 10;
@@ -51,7 +51,7 @@ impl Reader {
         let (reports, unsent) = mpsc::sync_channel(REPORT_BACKLOG);
         let destination = project.clone();
         // Without the thread, reports are dropped and reads still work.
-        let _ = thread::Builder::new().spawn(move || deliver(&destination, &unsent));
+        in_background(move || deliver(&destination, &unsent));
         let marker = project.runtime_dir().join(PENDING_MARKER);
         Self { project: project.clone(), marker, reports, hung_at: Mutex::default() }
     }

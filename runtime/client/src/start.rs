@@ -4,13 +4,14 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use toolahead_model::{Reply, Request};
 use toolahead_store::{Door, Project};
 
 use crate::daemon::{Daemon, PATIENCE};
+use crate::normal::in_background;
 
 const LOG_LIMIT: u64 = 1 << 20;
 const STOP_WAIT: Duration = Duration::from_secs(20);
@@ -93,7 +94,7 @@ fn spawn(project: &Project) -> io::Result<Daemon> {
         }
     };
     // A long-lived caller would otherwise keep it as a zombie.
-    let _ = thread::Builder::new().spawn(move || child.wait());
+    in_background(move || drop(child.wait()));
     connected
 }
 
