@@ -2,44 +2,37 @@
 
 use crate::support::{Host, User, repository};
 
-/// Makes a test of each `fn CASE(&Host)` on each host. Those on older kernels need `--ignored`.
+/// Makes a test of each `fn CASE(&Host)` on each host. CI plays one host for each view, and the
+/// others need `--ignored`.
 macro_rules! on_every_host {
     ($($case:ident),+ $(,)?) => {
-        on_present_hosts!($($case),+);
-        on_slow_host!(shadow_abi2: $($case),+);
-        on_slow_host!(shadow_abi4: $($case),+);
+        on_hosts!([overlay, fuse, shadow_user] [overlay_user, shadow, shadow_abi2, shadow_abi4] $($case),+);
     };
 }
 
-/// The same, for cases whose outcome turns on what Landlock can do.
+/// The same, all in CI, for cases whose outcome turns on the user or on what Landlock can do.
 macro_rules! on_every_kernel {
     ($($case:ident),+ $(,)?) => {
-        on_present_hosts!($($case),+);
-        on_host!(shadow_abi2: $($case),+);
-        on_host!(shadow_abi4: $($case),+);
+        on_hosts!([overlay, overlay_user, fuse, shadow, shadow_user, shadow_abi2, shadow_abi4] [] $($case),+);
     };
 }
 
-/// The same, for costly cases: one host for each view, and the others with `--ignored`.
-macro_rules! on_every_view {
+/// The same, for costly cases, which CI plays on the usual host alone.
+macro_rules! on_every_host_slowly {
     ($($case:ident),+ $(,)?) => {
-        on_host!(overlay: $($case),+);
-        on_host!(fuse: $($case),+);
-        on_host!(shadow_user: $($case),+);
-        on_slow_host!(overlay_user: $($case),+);
-        on_slow_host!(shadow: $($case),+);
-        on_slow_host!(shadow_abi2: $($case),+);
-        on_slow_host!(shadow_abi4: $($case),+);
+        on_hosts!([overlay] [overlay_user, fuse, shadow, shadow_user, shadow_abi2, shadow_abi4] $($case),+);
     };
 }
 
-macro_rules! on_present_hosts {
-    ($($case:ident),+) => {
-        on_host!(overlay: $($case),+);
-        on_host!(overlay_user: $($case),+);
-        on_host!(fuse: $($case),+);
-        on_host!(shadow: $($case),+);
-        on_host!(shadow_user: $($case),+);
+macro_rules! on_hosts {
+    ([] [] $($case:ident),+) => {};
+    ([] [$host:ident $(, $slow:ident)*] $($case:ident),+) => {
+        on_slow_host!($host: $($case),+);
+        on_hosts!([] [$($slow),*] $($case),+);
+    };
+    ([$host:ident $(, $quick:ident)*] $slow:tt $($case:ident),+) => {
+        on_host!($host: $($case),+);
+        on_hosts!([$($quick),*] $slow $($case),+);
     };
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use regex::Regex;
 
@@ -187,6 +187,20 @@ impl Play {
     pub fn think(&mut self) {
         self.with_toolahead(|play| {
             holds_within(Duration::from_secs(15), || play.stat("sandbox_runs") > play.runs_so_far);
+        });
+        self.settle();
+    }
+
+    /// The same after another call, when the next result may be prepared already.
+    #[track_caller]
+    pub fn think_on(&mut self) {
+        self.with_toolahead(|play| {
+            let started = Instant::now();
+            holds_within(Duration::from_secs(15), || {
+                let is_prepared = !play.status()["cache"].as_array().unwrap().is_empty();
+                play.stat("sandbox_runs") > play.runs_so_far
+                    || (is_prepared && started.elapsed() > Duration::from_secs(1))
+            });
         });
         self.settle();
     }

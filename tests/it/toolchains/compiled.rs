@@ -207,14 +207,18 @@ fn mise_runs_a_task(host: &Host) {
     });
 }
 
-on_every_view!(
-    make_test_with_a_c_build,
-    make_has_nothing_to_do_after_a_replay_until_an_edit,
-    cargo_test,
-    cargo_clippy_then_cargo_test,
-    cargo_builds_a_library_from_cold,
-    cargo_with_its_target_folder_outside,
-    cargo_never_runs_a_stale_binary,
-    go_test,
-    mise_runs_a_task,
-);
+on_every_host!(make_test_with_a_c_build, cargo_test);
+
+mod more {
+    use super::*;
+
+    on_every_host_slowly!(
+        make_has_nothing_to_do_after_a_replay_until_an_edit,
+        cargo_clippy_then_cargo_test,
+        cargo_builds_a_library_from_cold,
+        cargo_with_its_target_folder_outside,
+        cargo_never_runs_a_stale_binary,
+        go_test,
+        mise_runs_a_task
+    );
+}

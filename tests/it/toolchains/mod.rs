@@ -26,8 +26,10 @@ fn edit_test_loop(play: &mut Play, calls: &[&str], edit: impl Fn(&Play, u64)) {
         let number = 7700 * 10_u64.pow(round as u32 % 4) + round;
         edit(play, number);
         for (index, call) in calls.iter().enumerate() {
-            if round > 0 {
-                play.think();
+            match (round, index) {
+                (0, _) => {}
+                (_, 0) => play.think(),
+                _ => play.think_on(),
             }
             let (ran, hit) = play.attempt(call);
             if round > 0 && hit == Some(false) {

@@ -88,4 +88,10 @@ fn pnpm_bun_and_tsx(host: &Host) {
     });
 }
 
-on_every_view!(npm_test_with_vitest, jest_updates_a_snapshot, tsc_and_eslint, pnpm_bun_and_tsx,);
+on_every_host!(npm_test_with_vitest);
+
+mod more {
+    use super::*;
+
+    on_every_host_slowly!(jest_updates_a_snapshot, tsc_and_eslint, pnpm_bun_and_tsx);
+}

@@ -175,13 +175,20 @@ fn mypy(host: &Host) {
     });
 }
 
-on_every_view!(
+on_every_host!(
     pytest_with_tmp_path_an_editable_install_and_a_pool,
-    uv_run_pytest,
-    pytest_with_a_server_of_its_own,
-    pytest_writes_its_reports,
-    an_editable_install_never_reaches_the_live_tree,
-    bytecode_of_an_unclaimed_run_is_never_used,
-    ruff_fixes_files_and_heeds_gitignore,
-    mypy,
+    pytest_with_a_server_of_its_own
 );
+
+mod more {
+    use super::*;
+
+    on_every_host_slowly!(
+        uv_run_pytest,
+        pytest_writes_its_reports,
+        an_editable_install_never_reaches_the_live_tree,
+        bytecode_of_an_unclaimed_run_is_never_used,
+        ruff_fixes_files_and_heeds_gitignore,
+        mypy
+    );
+}
