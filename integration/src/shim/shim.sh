@@ -48,6 +48,16 @@ case "$__toolahead_line " in
     *'which '*) [[ -n ${BASH_VERSION-} ]] || return 0 ;;
 esac
 
+__toolahead_named=()
+for __toolahead_name in "${__toolahead_programs[@]}"; do
+    case "$__toolahead_line ${BASH_ALIASES[*]-} ${aliases[*]-}" in *"$__toolahead_name"*)
+        __toolahead_named+=("$__toolahead_name")
+        ;;
+    esac
+done
+# Most lines hold no check, and parsing the rest is most of our cost.
+[[ ${#__toolahead_named[@]} -gt 0 ]] || return 0
+
 if [[ -n ${BASH_VERSION-} ]]; then
     __toolahead_lookups='type'
     function __toolahead_exists { builtin type -P -- "$1" >/dev/null; }
@@ -105,12 +115,9 @@ function __toolahead_define {
 }
 
 __toolahead_defined=()
-for __toolahead_name in "${__toolahead_programs[@]}"; do
-    case "$__toolahead_line ${BASH_ALIASES[*]-} ${aliases[*]-}" in *"$__toolahead_name"*)
-        builtin enable -- "$__toolahead_name" 2>/dev/null ||
-            __toolahead_define "$__toolahead_name" "__toolahead_run $__toolahead_name \"\$@\""
-        ;;
-    esac
+for __toolahead_name in "${__toolahead_named[@]}"; do
+    builtin enable -- "$__toolahead_name" 2>/dev/null ||
+        __toolahead_define "$__toolahead_name" "__toolahead_run $__toolahead_name \"\$@\""
 done
 
 if [[ ${#__toolahead_defined[@]} -gt 0 ]]; then
