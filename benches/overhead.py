@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
@@ -82,31 +83,32 @@ def shimmed_miss(daemon: Daemon, rounds: int) -> Row:
 
 
 def sandbox_start(daemon: Daemon, rounds: int) -> Row:
+    """From launching the contender's command line until the command reads the clock."""
     place, root = daemon.place, str(daemon.place.workspace)
-    daemon.allow("/bin/true")
+    clock = ["/bin/date", "+%s%N"]
+    daemon.allow(shlex.join(clock))
     bubblewrap = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent"]
     bubblewrap += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
-    bubblewrap += ["--bind", root, root, "--cap-drop", "ALL", "--new-session", "/bin/true"]
+    bubblewrap += ["--bind", root, root, "--cap-drop", "ALL", "--new-session"]
 
-    def ours() -> float:
-        took = milliseconds(lambda: place.run(BINARY, "ahead", "--wait", "--", "/bin/true"))
-        # Uses the result up, so that the next round starts a sandbox again.
-        place.run(BINARY, "run", "--", "/bin/true")
-        return took
+    def until_started(run: Callable[[], str]) -> float:
+        # Lets the kernel finish removing the last round's namespaces.
+        time.sleep(0.05)
+        asked = time.time_ns()
+        return (int(run()) - asked) / 1e6
 
-    runs = daemon.status()["stats"]["sandbox_runs"]
-    samples = alternate(
-        rounds,
-        {
-            OURS: ours,
-            BUBBLEWRAP: lambda: milliseconds(lambda: place.run(*bubblewrap)),
-            WITHOUT: lambda: milliseconds(lambda: place.run("/bin/true")),
-        },
-    )
-    if daemon.status()["stats"]["sandbox_runs"] < runs + rounds:
-        raise RuntimeError("some rounds started no sandbox")
+    def ours() -> str:
+        place.run(BINARY, "ahead", "--wait", "--", *clock)
+        return place.run(BINARY, "run", "--", *clock)
+
+    runs = {
+        OURS: ours,
+        BUBBLEWRAP: lambda: place.run(*bubblewrap, *clock),
+        WITHOUT: lambda: place.run(*clock),
+    }
+    hits = daemon.status()["stats"]["hits"]
+    samples = alternate(rounds, {name: partial(until_started, run) for name, run in runs.items()})
+    if daemon.status()["stats"]["hits"] < hits + rounds:
+        raise RuntimeError("in some rounds the clock was not read in the sandbox")
     met = median(samples[OURS]) <= median(samples[BUBBLEWRAP])
-    name = "Sandbox start to end, for `true`"
-    return Row(
-        name, "ms", samples, "no slower than bubblewrap", met, "bubblewrap has no overlay or trace"
-    )
+    return Row("Sandbox start", "ms", samples, "no slower than bubblewrap", met)
