@@ -47,17 +47,18 @@ fn a_check_run_once_is_replayed_in_every_later_round_and_status_shows_it() {
 #[test]
 fn the_check_of_the_file_just_edited_is_replayed_on_its_first_call() {
     let world = World::new();
-    world.write("Makefile", "test: ;\n%.txt: FORCE\n\t@sleep 0.25; cat $@\nFORCE:\n");
+    world.write("check", "sleep 0.25; cat $1\n");
+    world.toolahead(&["allow", "--pattern", "sh check *"]).ok();
     let _daemon = world.serve();
     for name in ["a.txt", "b.txt", "c.txt", "d.txt"] {
         let before = world.stat("mutations");
         world.write(name, name);
         world.wait_until("the edit", |now| now["stats"]["mutations"].as_u64() > Some(before));
         if name == "d.txt" {
-            let call = format!("make test {name}");
+            let call = format!("sh check {name}");
             world.wait_until("its check", |now| now["cache"].to_string().contains(&call));
         }
-        let (ran, hit) = world.counting(|| world.run(&["make", "test", name]));
+        let (ran, hit) = world.counting(|| world.run(&["sh", "check", name]));
         assert!(ran.out().ends_with(name), "{}", ran.out());
         assert!(hit || name != "d.txt", "{}", world.why());
     }
