@@ -16,8 +16,8 @@ const WINDOW: usize = 32;
 /// With fewer samples a tool is run ahead, so as to measure it.
 const LEAST_SAMPLES: usize = 3;
 
-/// Quicker calls gain too little to be worth the trip to the daemon.
-const LEAST_CALL: Duration = Duration::from_millis(2);
+/// Quicker calls gain nothing that shows, and lose by sharing the cores with their own guess.
+const LEAST_CALL: Duration = Duration::from_millis(20);
 
 /// What one read took.
 #[derive(Clone, Copy)]
