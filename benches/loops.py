@@ -44,7 +44,7 @@ def through(suite: Suite, daemon: Daemon, client: McpClient, lead: float) -> Ans
 
 
 def loop(suite: Suite, quick: bool) -> Iterator[Row]:
-    rounds, pairs = (2, 2) if quick else (10, 5)
+    rounds, pairs = (2, 2) if quick else (10, 10)
     copy = partial(scratch_place, copy_of=suite.folder())
     with copy() as plain, copy() as place, toolahead(place) as daemon, daemon.mcp() as client:
         daemon.allow(suite.command)

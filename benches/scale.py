@@ -26,8 +26,8 @@ DEBOUNCE_MS = 50
 # Beyond this, Python ToolAhead takes most of a minute to start a run, and never delivers it.
 PYTHON_LIMIT = 10_000
 
-# The check prints when it started, and lasts long enough to be worth running ahead.
-MAKEFILE = "test:\n\t@date +%s%N; cat edited; sleep 0.3\n"
+# It first prints when it started, and lasts long enough to be worth running ahead.
+CHECK = "#!/bin/bash\necho ${EPOCHREALTIME/./}000; cat edited; sleep 0.3\n"
 
 
 def sizes(quick: bool) -> list[int]:
@@ -58,7 +58,7 @@ def prepare(quick: bool) -> None:
 
 
 def measure(quick: bool) -> Iterator[Row]:
-    rounds = 3 if quick else 7
+    rounds = 3 if quick else 9
     for files in sizes(quick):
         yield from start_and_delivery(files, rounds)
     yield from claims([1000, large(quick)], 3 * rounds)
@@ -76,12 +76,12 @@ class Loop:
     """Edits through MCP, waits for the run ahead to end, and asks for it."""
 
     def __init__(self, daemon: Daemon, stack: ExitStack) -> None:
-        daemon.place.write({"Makefile": MAKEFILE, "edited": ""})
-        daemon.allow("make test")
+        daemon.place.write({"check.sh": CHECK, "edited": ""})
+        daemon.allow("./check.sh")
         self.daemon, self.client = daemon, stack.enter_context(daemon.mcp())
         for _ in range(2):
             self.client.call("write_file", file_path="edited", content=str(time.time_ns()))
-            self.client.call("run", command="make test")
+            self.client.call("run", command="./check.sh")
         self.round()
 
     def round(self) -> Round:
@@ -93,7 +93,7 @@ class Loop:
         time.sleep(0.5)
         wait_until("a run ahead", lambda: self.daemon.status()["stats"]["sandbox_runs"] > runs)
         self.daemon.wait_idle()
-        answer = self.client.call("run", command="make test")
+        answer = self.client.call("run", command="./check.sh")
         started, seen = answer.text.split()
         if seen != str(edited):
             raise RuntimeError(f"a stale result: {answer}")

@@ -26,13 +26,14 @@ def dev_server(quick: bool) -> Iterator[Row]:
     cold = partial(wait, services.Trial.cold)
     # The first start reads Next.js from disk, which would make the cold wait look longer.
     cold()
-    ahead = partial(wait, lambda trial: trial.ahead("mutation"))
-    samples = alternate(1 if quick else 3, {OURS: ahead, WITHOUT: cold})
-    share = paired_ratio(samples[OURS], samples[WITHOUT])
-    name = "Wait for an edited Next.js page, 4 s after the edit"
-    yield Row(
-        name, "s", samples, "12% of the cold wait", share <= 0.12, f"{share:.0%}", charted=True
-    )
+    modes = {"start": "the server is up", "mutation": "the edit starts the server"}
+    variants = {mode: partial(wait, partial(services.Trial.ahead, prewarm=mode)) for mode in modes}
+    samples = alternate(1 if quick else 3, {**variants, WITHOUT: cold})
+    for mode, meaning in modes.items():
+        share = paired_ratio(samples[mode], samples[WITHOUT])
+        name = f"Wait for a Next.js page 4 s after its edit; {meaning}"
+        waits = {OURS: samples[mode], WITHOUT: samples[WITHOUT]}
+        yield Row(name, "s", waits, "12% of the cold wait", share <= 0.12, f"{share:.0%}", True)
 
 
 def slow_fs(quick: bool) -> None:
