@@ -50,6 +50,8 @@ fn the_check_of_the_file_just_edited_is_replayed_on_its_first_call() {
     world.write("check", "sleep 0.25; cat $1\n");
     world.toolahead(&["allow", "--pattern", "sh check *"]).ok();
     let _daemon = world.serve();
+    // A call that was never made needs the shell's setting, which the shim hands over.
+    world.toolahead(&["run", "--setting"]).ok();
     for name in ["a.txt", "b.txt", "c.txt", "d.txt"] {
         let before = world.stat("mutations");
         world.write(name, name);
