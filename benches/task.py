@@ -63,8 +63,8 @@ class Round:
 
 def measure(quick: bool) -> Iterator[Row]:
     work = 2.0 if quick else 7.5
-    trial = min(
-        seconds(lambda: hashlib.pbkdf2_hmac("sha256", b"work", b"salt", 200_000)) for _ in range(5)
+    trial = median(
+        seconds(lambda: hashlib.pbkdf2_hmac("sha256", b"work", b"salt", 200_000)) for _ in range(15)
     )
     # Thinking for longer than the suite takes changes no wait, so it is cut short.
     enough = 1.2 * work + 1
