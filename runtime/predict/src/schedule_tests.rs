@@ -104,6 +104,21 @@ fn the_test_of_the_file_just_edited_runs_ahead_though_it_was_never_called() {
 }
 
 #[test]
+fn a_steady_loop_opens_the_next_session() {
+    let mut desk = Desk::default();
+    for _ in 0..2 {
+        desk.edit("calc.py");
+        desk.ran("pytest", 8.0);
+    }
+    desk.tell(Observation::SessionStart);
+    desk.tell(Observation::TurnStart);
+    for _ in 0..6 {
+        desk.tell(Observation::Looked);
+        assert_eq!(desk.starts(ONE_SLOT), ["pytest"]);
+    }
+}
+
+#[test]
 fn a_steady_loop_runs_ahead_after_every_edit() {
     for edits in [1, 3, 12] {
         let mut desk = Desk::default();

@@ -54,6 +54,8 @@ pub(crate) struct Session {
     /// Edits since the latest check.
     pub edits: u32,
     pub changed_since_check: bool,
+    /// The user has given this session a task.
+    pub was_prompted: bool,
     pub edited_in_turn: bool,
     pub has_looked: bool,
     pub looked_before_edit: bool,
@@ -73,6 +75,7 @@ impl Session {
     }
 
     pub fn turn_started(&mut self, now: Duration) {
+        self.was_prompted = true;
         self.announce(Vec::new());
         self.spent.clear();
         (self.phase, self.has_looked, self.edited_in_turn) = (Phase::Prompted, false, false);
