@@ -76,12 +76,14 @@ class Loop:
     """Edits through MCP, waits for the run ahead to end, and asks for it."""
 
     def __init__(self, daemon: Daemon, stack: ExitStack) -> None:
-        daemon.place.write({"check.sh": CHECK, "edited": ""})
-        daemon.allow("./check.sh")
+        daemon.place.write({"check.sh": CHECK, "Makefile": "test:\n\t@./check.sh\n", "edited": ""})
+        # Python ToolAhead refuses a script.
+        self.command = "./check.sh" if daemon.program == BINARY else "make test"
+        daemon.allow(self.command)
         self.daemon, self.client = daemon, stack.enter_context(daemon.mcp())
         for _ in range(2):
             self.client.call("write_file", file_path="edited", content=str(time.time_ns()))
-            self.client.call("run", command="./check.sh")
+            self.client.call("run", command=self.command)
         self.round()
 
     def round(self) -> Round:
@@ -93,7 +95,7 @@ class Loop:
         time.sleep(0.5)
         wait_until("a run ahead", lambda: self.daemon.status()["stats"]["sandbox_runs"] > runs)
         self.daemon.wait_idle()
-        answer = self.client.call("run", command="./check.sh")
+        answer = self.client.call("run", command=self.command)
         started, seen = answer.text.split()
         if seen != str(edited):
             raise RuntimeError(f"a stale result: {answer}")
