@@ -3,6 +3,7 @@
 mod commands;
 mod demo;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -44,8 +45,25 @@ enum Command {
     Relay(commands::relay::Command),
 }
 
-fn dispatch() -> anyhow::Result<ExitCode> {
-    match Cli::parse().command {
+/// The forms that the agent waits for at each call, for which building clap's parser takes too long.
+fn frequent_command(arguments: &[OsString]) -> Option<Command> {
+    let run = |shim, command: &[OsString]| {
+        let (workspace, command) = (Default::default(), command.to_vec());
+        Command::Runs(commands::runs::Command::Run { workspace, setting: false, shim, command })
+    };
+    let words: Vec<&str> = arguments.iter().take(4).map(|it| it.to_str().unwrap_or("")).collect();
+    match words[..] {
+        ["run", "--shim", "--", _] => Some(run(true, &arguments[3..])),
+        ["run", "--", _, ..] => Some(run(false, &arguments[2..])),
+        ["hook", agent] if !agent.starts_with('-') => {
+            Some(Command::Agents(commands::agents::Command::Hook { words: vec![agent.to_owned()] }))
+        }
+        _ => None,
+    }
+}
+
+fn dispatch(arguments: &[OsString]) -> anyhow::Result<ExitCode> {
+    match frequent_command(arguments).or_else(|| Cli::parse().command) {
         Some(Command::Agents(command)) => command.run(),
         Some(Command::Daemon(command)) => command.run(),
         Some(Command::Runs(command)) => command.run(),
@@ -58,13 +76,11 @@ fn dispatch() -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == toolahead_sandbox::SUPERVISOR_ARGUMENT)
-    {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    if arguments.first().is_some_and(|first| first == toolahead_sandbox::SUPERVISOR_ARGUMENT) {
         return toolahead_sandbox::supervise();
     }
-    dispatch().unwrap_or_else(|error| {
+    dispatch(&arguments).unwrap_or_else(|error| {
         // The reader has left, as `head` does.
         if error
             .downcast_ref::<io::Error>()

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use toolahead_client::{shell_call, start_daemon};
+use toolahead_integration::hook::is_project;
 use toolahead_model::{Reply, Request, printable};
 
 use super::workspace::Workspace;
@@ -53,20 +54,18 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run { workspace, shim: true, setting, command } if !is_project(&workspace) => {
-                Ok(if setting { ExitCode::SUCCESS } else { run::run_unseen(&command) })
+            Self::Run { workspace, shim, setting, command } => {
+                let project = workspace.project().ok().filter(|it| !shim || is_project(it));
+                Ok(match setting {
+                    true => run::hand_over_setting(project.as_ref()),
+                    false => run::replay_or_run(project.as_ref(), &command),
+                })
             }
-            Self::Run { workspace, setting: true, .. } => Ok(run::hand_over_setting(&workspace)),
-            Self::Run { workspace, command, .. } => Ok(run::replay_or_run(&workspace, &command)),
             Self::Ahead { workspace, wait, command } => ahead(&workspace, wait, command),
             Self::Try(trial) => trial.run(),
             Self::Why { workspace, json } => why::explain(&workspace.project()?, json),
         }
     }
-}
-
-fn is_project(workspace: &Workspace) -> bool {
-    workspace.project().is_ok_and(|project| toolahead_integration::hook::is_project(&project))
 }
 
 fn ahead(workspace: &Workspace, wait: bool, argv: Vec<String>) -> anyhow::Result<ExitCode> {

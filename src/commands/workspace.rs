@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toolahead_store::{Project, ProjectError};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Workspace {
     /// The project's root [default: the one around the current folder]
     #[arg(long, alias = "project", value_name = "DIR")]

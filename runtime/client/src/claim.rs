@@ -114,9 +114,10 @@ pub(crate) fn claim_by(
         Request::Claim { origin: Origin::Shell, .. } => own_redirects(),
         _ => Vec::new(),
     };
+    let caller = Caller { redirects, reads_as_daemon: daemon.has_our_rights() };
     let accepted = lock_within(&Door::of(project).claim_lock(), 4 * PATIENCE)
         .map_err(|_| Miss::Busy("the workspace, by another replay,".to_owned()))
-        .and_then(|_turn| accept(&offer.manifest, redirects));
+        .and_then(|_turn| accept(&offer.manifest, &caller));
     match accepted {
         Ok(replay) => {
             let _ = daemon.send(&Request::Verdict(Verdict::Replayed));
@@ -130,7 +131,7 @@ pub(crate) fn claim_by(
 }
 
 /// Validates and applies the prepared result in `manifest`.
-pub(crate) fn accept(manifest: &Path, redirects: Vec<(u64, u64)>) -> Result<Replay, Miss> {
+pub(crate) fn accept(manifest: &Path, caller: &Caller) -> Result<Replay, Miss> {
     let unreadable =
         |cause: io::Error| Miss::SandboxFailed(format!("{}: {cause}", manifest.display()));
     let prepared = toolahead_snapshot::load(manifest).map_err(unreadable)?;
@@ -150,7 +151,7 @@ pub(crate) fn accept(manifest: &Path, redirects: Vec<(u64, u64)>) -> Result<Repl
     }
     let _locks = HeldLocks::take(&prepared)?;
     let claimed = toolahead_snapshot::coarse_now();
-    toolahead_snapshot::validate(&prepared, &Caller { redirects })?;
+    toolahead_snapshot::validate(&prepared, caller)?;
     toolahead_snapshot::apply(&prepared, claimed)?;
     let Prepared { status, wall, output: captured, .. } = prepared;
     Ok(Replay { status, waited: wall, native: wall, output, chunks: captured.chunks })

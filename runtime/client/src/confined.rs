@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use toolahead_model::{Call, Evidence, Isolation, Miss};
 use toolahead_sandbox::{Ending, Limits, OnTaint, Report, Sandbox};
+use toolahead_snapshot::Caller;
 use toolahead_store::{LoadedPolicy, Project};
 
 use crate::claim::{Replay, accept};
@@ -41,7 +42,7 @@ pub(crate) fn confine_here(
         };
         run.offered();
         match ending {
-            Ending::Finished(summary) => accept(&summary.manifest, Vec::new()),
+            Ending::Finished(summary) => accept(&summary.manifest, &Caller::default()),
             Ending::Tainted(mut taints, _) => Err(Miss::Tainted(taints.swap_remove(0))),
             Ending::Stale(why) => Err(why),
             Ending::Failed(failure) => Err(failed(&failure)),

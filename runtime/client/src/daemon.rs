@@ -14,11 +14,22 @@ pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) trait Link: Read + Write + Send {
     fn wait_up_to(&mut self, limit: Duration) -> io::Result<()>;
+
+    /// The process at the other end, if the kernel says.
+    fn peer(&self) -> Option<i32> {
+        None
+    }
 }
 
 impl Link for std::os::unix::net::UnixStream {
     fn wait_up_to(&mut self, limit: Duration) -> io::Result<()> {
         self.set_read_timeout(Some(limit))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn peer(&self) -> Option<i32> {
+        use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+        getsockopt(self, PeerCredentials).ok().map(|peer| peer.pid())
     }
 }
 
@@ -46,6 +57,10 @@ impl Daemon {
     /// Sets how long `receive` and `ask` wait for a reply.
     pub fn wait_up_to(&mut self, limit: Duration) -> io::Result<()> {
         self.link.wait_up_to(limit.max(Duration::from_millis(1)))
+    }
+
+    pub(crate) fn has_our_rights(&self) -> bool {
+        self.link.peer().is_some_and(crate::rights::are_those_of)
     }
 
     pub fn send(&mut self, request: &Request) -> io::Result<()> {

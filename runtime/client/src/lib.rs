@@ -9,10 +9,11 @@ mod daemon;
 mod fifo;
 mod normal;
 pub mod reads;
+mod rights;
 mod start;
 
 pub use call::{current_call, shell_call};
 pub use claim::{Claim, Missed, Replay, claim, run_confined, write_output};
 pub use daemon::Daemon;
 pub use normal::{become_command, run_as_child};
-pub use start::{notify, start_daemon, stop_daemons, stop_other_versions};
+pub use start::{SHIM_BINARY, notify, start_daemon, stop_daemons, stop_other_versions};

@@ -1,29 +1,28 @@
 //! Running a command normally, as if we were not there.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
-use nix::unistd::Pid;
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use toolahead_model::Status;
-use toolahead_sandbox::process;
+use toolahead_sandbox::process::{self, TiedChild};
 
 const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 /// Replaces this process with the command. Returns only if that cannot be started.
-pub fn become_command(command: &mut Command) -> io::Error {
-    command.exec()
+pub fn become_command(argv: &[OsString]) -> io::Error {
+    Command::new(&argv[0]).args(&argv[1..]).exec()
 }
 
 /// Runs the command as a child, so as to learn how it ends, and passes our signals on to it.
-pub fn run_as_child(command: &mut Command) -> io::Result<Status> {
+pub fn run_as_child(argv: &[OsString]) -> io::Result<Status> {
     // One that is ignored stays so, for the child to inherit.
     let caught = PASSED_ON.into_iter().filter(|signal| !process::is_ignored(*signal));
-    process::tie_to_parent(command);
-    let mut child = command.spawn()?;
+    let child = TiedChild::spawn(argv)?;
     // Only now, since the child would inherit blocked signals.
     let Ok(mut next_signal) = listen(caught.chain([SIGCHLD])) else {
         return child.wait().map(Status::from);
@@ -33,7 +32,7 @@ pub fn run_as_child(command: &mut Command) -> io::Result<Status> {
             return Ok(status.into());
         }
         if let Some(signal) = next_signal().filter(|signal| *signal != Signal::SIGCHLD) {
-            let _ = kill(Pid::from_raw(child.id() as i32), signal);
+            let _ = kill(child.pid(), signal);
         }
     }
 }

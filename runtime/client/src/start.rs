@@ -13,6 +13,9 @@ use toolahead_store::{Door, Project};
 use crate::daemon::{Daemon, PATIENCE};
 use crate::normal::in_background;
 
+/// The small binary beside `toolahead` that the shim starts.
+pub const SHIM_BINARY: &str = "toolahead-shim";
+
 const LOG_LIMIT: u64 = 1 << 20;
 const STOP_WAIT: Duration = Duration::from_secs(20);
 
@@ -73,7 +76,7 @@ fn spawn(project: &Project) -> io::Result<Daemon> {
         ));
     }
     project.create().map_err(io::Error::other)?;
-    let mut child = Command::new(std::env::current_exe()?)
+    let mut child = Command::new(main_binary()?)
         .args(["serve", "--background", "--workspace"])
         .arg(project.workspace())
         .env("TOOLAHEAD_HOME", project.home())
@@ -96,6 +99,12 @@ fn spawn(project: &Project) -> io::Result<Daemon> {
     // A long-lived caller would otherwise keep it as a zombie.
     in_background(move || drop(child.wait()));
     connected
+}
+
+/// The binary that holds the daemon: this one, unless this is the shim's.
+fn main_binary() -> io::Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    Ok(if own.ends_with(SHIM_BINARY) { own.with_file_name("toolahead") } else { own })
 }
 
 fn open_log(project: &Project) -> io::Result<File> {

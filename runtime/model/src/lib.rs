@@ -20,8 +20,8 @@ pub use isolation::{Isolation, ViewKind};
 pub use message::{Hello, MissRecord, Offer, Origin, Reply, Request, Verdict};
 pub use miss::{Miss, Taint};
 pub use run::{
-    Change, Digest, Effect, Evidence, FileKind, Input, Listing, Location, Lock, Mtime, Output,
-    Prepared, Seen, Sockets, Stamp, Status, Stream, Timestamp,
+    Change, Checksum, Digest, Effect, Evidence, FileKind, Input, Listing, Location, Lock, Mtime,
+    Output, Prepared, Seen, Sockets, Stamp, Status, Stream, Timestamp,
 };
 pub use text::printable;
 

@@ -20,6 +20,10 @@ impl fmt::Display for Digest {
     }
 }
 
+/// An XXH3 of a file's content, which is taken at every run and claim and so must be quick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checksum(pub u128);
+
 /// Nanoseconds since the epoch, as file systems keep them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub i128);
@@ -68,7 +72,7 @@ pub enum Seen {
         /// Whether the run opened it, which the caller must then be allowed to do too.
         opened: bool,
         /// Kept where the content could change behind the stamp.
-        content: Option<Digest>,
+        content: Option<Checksum>,
         listing: Option<Box<Listing>>,
     },
     /// A directory that counts with its mtime, as a prerequisite of make does.

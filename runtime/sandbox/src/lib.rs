@@ -35,3 +35,6 @@ pub use launcher::{Reports, Run, remove_abandoned_runs};
 pub use probe::Unavailable;
 pub use sandbox::Sandbox;
 pub use supervisor::{SUPERVISOR_ARGUMENT, supervise};
+
+/// For what the tracer looks up at every call, where the usual hasher shows in a profile.
+type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -1,9 +1,10 @@
 //! Things about this process that only `unsafe` can do, for the other crates.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+mod tied;
 
 use nix::sys::resource::{Resource, setrlimit};
+
+pub use self::tied::TiedChild;
 
 /// The machine's memory, or a container's share of it.
 pub fn physical_memory() -> u64 {
@@ -42,17 +43,6 @@ pub fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, std::ptr::null(), &mut current) == 0
             && current.sa_sigaction == libc::SIG_IGN
     }
-}
-
-/// Makes `command` die with this thread, so that a SIGKILL for us, which cannot be passed on, reaches it.
-pub fn tie_to_parent(command: &mut Command) {
-    let tie = || {
-        #[cfg(target_os = "linux")]
-        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-        Ok(())
-    };
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(tie) };
 }
 
 /// Closes every descriptor but the standard three. Call it first thing in `main`: a pipe that a

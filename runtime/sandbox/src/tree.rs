@@ -1,6 +1,5 @@
 //! Every path that a run has used, with the live state that it had at the time.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
@@ -11,6 +10,8 @@ use std::path::{Path, PathBuf};
 use toolahead_model::{FileKind, Input, Listing, Miss, Seen, Stamp};
 use toolahead_profiles::{Class, Classes, Profile};
 use toolahead_snapshot as snapshot;
+
+use crate::QuickMap;
 
 /// Files up to this size are hashed where their stamp may not follow their content.
 const HASHED_BYTES: u64 = 1 << 20;
@@ -23,7 +24,7 @@ pub const ROOT: NodeId = NodeId(0);
 pub struct Node {
     pub input: Input,
     pub parent: NodeId,
-    pub children: HashMap<OsString, NodeId>,
+    pub children: QuickMap<OsString, NodeId>,
     pub class: Class,
     /// Its live parent is no folder, which says all there is to say about it.
     pub implied: bool,
@@ -146,7 +147,7 @@ impl Tree {
         let mut node = Node {
             input: Input { path, seen: Seen::Absent },
             parent,
-            children: HashMap::new(),
+            children: QuickMap::default(),
             class,
             implied,
             live_target: None,
@@ -241,8 +242,8 @@ impl Tree {
             None => small && in_workspace,
         };
         if doubtful || !snapshot::settle(stamp) {
-            // A failure leaves a digest that no claim will match.
-            *content = Some(snapshot::hash_file(&file, stamp.size).unwrap_or_default());
+            // A failure leaves a checksum that no claim will match.
+            *content = Some(snapshot::checksum(&file, stamp.size).unwrap_or_default());
         }
     }
 

@@ -1,4 +1,4 @@
-//! SHA-256 of files and of a run's inputs.
+//! Hashes of files and of a run's inputs.
 
 use std::fs::File;
 use std::io;
@@ -6,11 +6,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use sha2::{Digest as _, Sha256};
-use toolahead_model::{Digest, FileKind, Input, Seen};
+use toolahead_model::{Checksum, Digest, FileKind, Input, Seen};
+use xxhash_rust::xxh3::Xxh3Default;
 
-/// Hashes the first `size` bytes of `file`. Its stamp vouches for there being no more.
 pub fn hash_file(file: &File, size: u64) -> io::Result<Digest> {
     let mut hasher = Sha256::new();
+    feed(file, size, |bytes| hasher.update(bytes))?;
+    Ok(Digest(hasher.finalize().into()))
+}
+
+pub fn checksum(file: &File, size: u64) -> io::Result<Checksum> {
+    let mut hasher = Xxh3Default::new();
+    feed(file, size, |bytes| hasher.update(bytes))?;
+    Ok(Checksum(hasher.digest128()))
+}
+
+/// Reads the first `size` bytes of `file`. Its stamp vouches for there being no more.
+fn feed(file: &File, size: u64, mut take: impl FnMut(&[u8])) -> io::Result<()> {
     let mut buffer = vec![0; size.min(1 << 16) as usize];
     let mut offset = 0;
     while offset < size {
@@ -18,10 +30,10 @@ pub fn hash_file(file: &File, size: u64) -> io::Result<Digest> {
         if count == 0 {
             break;
         }
-        hasher.update(&buffer[..count]);
+        take(&buffer[..count]);
         offset += count as u64;
     }
-    Ok(Digest(hasher.finalize().into()))
+    Ok(())
 }
 
 /// The name of the state that a run saw: equal hashes mean equal inputs.

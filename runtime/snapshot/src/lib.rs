@@ -17,7 +17,7 @@ mod watcher;
 mod whole;
 
 pub use apply::{apply, sweep_leftovers};
-pub use hash::{hash_file, snapshot_hash};
+pub use hash::{checksum, snapshot_hash};
 pub use ignores::{Ignores, TOOL_FOLDER_MARKS};
 pub use listing::{entries, list};
 pub use locks::HeldLocks;

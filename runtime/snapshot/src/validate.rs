@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::fcntl::OFlag;
 use toolahead_model::{FileKind, Input, Listing, Miss, Prepared, Seen, Stamp, Timestamp};
 
-use crate::hash::hash_file;
+use crate::hash::checksum;
 use crate::listing::{entries, list};
 use crate::search::mentions;
 use crate::stamp::{coarse_now, lstat, observe, same_identity, stamp_of};
@@ -46,12 +46,14 @@ pub fn is_placeholder(name: &OsStr) -> bool {
     NAMES.iter().any(|known| name == *known)
 }
 
-/// What the caller's own presence adds to directories. Listings excuse that and placeholders,
-/// unless the output would name them.
+/// Who claims a result.
 #[derive(Default)]
 pub struct Caller {
     /// Device and inode of the files that the caller's stdout and stderr are redirected to.
+    /// Listings excuse these and placeholders, unless the output would name them.
     pub redirects: Vec<(u64, u64)>,
+    /// It has the rights with which the inputs were opened when they were recorded.
+    pub reads_as_daemon: bool,
 }
 
 struct Excuses<'a> {
@@ -118,8 +120,10 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
         };
     };
     // Opening proves the caller's right to read, which `access` does not under Landlock or Seatbelt.
+    // A file's stamp shows any change of who may read it; a folder's does not.
+    let is_proven = excuses.caller.reads_as_daemon && stamp.kind == FileKind::File;
     let is_claim = excuses.fresh_after.is_none();
-    let file = (is_claim && (*opened || content.is_some()))
+    let file = (is_claim && (*opened && !is_proven || content.is_some()))
         .then(|| open(path))
         .transpose()
         .map_err(failed)?;
@@ -132,8 +136,8 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
             "has another mode"
         }));
     }
-    if let (Some(digest), Some(file)) = (content, &file)
-        && hash_file(file, now.size).map_err(failed)? != *digest
+    if let (Some(then), Some(file)) = (content, &file)
+        && checksum(file, now.size).map_err(failed)? != *then
     {
         return Err(changed("was changed through a memory mapping"));
     }

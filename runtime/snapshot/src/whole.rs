@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest as _, Sha256};
 use toolahead_model::{Digest, FileKind, Input, Seen, Stamp, wire};
 
-use crate::hash::hash_file;
+use crate::hash::{checksum, hash_file};
 use crate::listing::{entries, list};
 use crate::stamp::{coarse_now, observe, settle};
 
@@ -65,7 +65,9 @@ impl StatCache {
                     FileKind::File => {
                         let (digest, doubtful) = self.digest(&mut previous, &path, stamp)?;
                         hasher.update(digest.0);
-                        *content = doubtful.then_some(digest);
+                        if doubtful {
+                            *content = Some(checksum(&File::open(&path)?, stamp.size)?);
+                        }
                     }
                     FileKind::Link => {
                         hasher.update(Sha256::digest(fs::read_link(&path)?.as_os_str().as_bytes()));

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
@@ -12,24 +12,21 @@ use toolahead_client::{
 };
 use toolahead_model::{Origin, Request, Status, printable};
 use toolahead_sandbox::process::die_by;
+use toolahead_store::Project;
 
-use crate::commands::workspace::Workspace;
-
-pub fn hand_over_setting(workspace: &Workspace) -> ExitCode {
-    if let (Ok((call, _)), Ok(project)) = (shell_call(Vec::new()), workspace.project()) {
-        let _ = notify(&project, &[Request::Setting { call, origin: Origin::Shell }]);
+pub fn hand_over_setting(project: Option<&Project>) -> ExitCode {
+    if let (Ok((call, _)), Some(project)) = (shell_call(Vec::new()), project) {
+        let _ = notify(project, &[Request::Setting { call, origin: Origin::Shell }]);
     }
     ExitCode::SUCCESS
 }
 
-pub fn replay_or_run(workspace: &Workspace, argv: &[OsString]) -> ExitCode {
-    let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]);
-    let cause = match ask(workspace, argv) {
+pub fn replay_or_run(project: Option<&Project>, argv: &[OsString]) -> ExitCode {
+    let cause = match project.and_then(|project| ask(project, argv)) {
         Some(Claim::Hit(replay)) => return show(replay),
         Some(Claim::Miss(missed)) if missed.is_watched() => {
             let started = Instant::now();
-            match run_as_child(&mut command) {
+            match run_as_child(argv) {
                 Ok(status) => {
                     missed.ran(status, started.elapsed());
                     return end_as(status);
@@ -37,14 +34,9 @@ pub fn replay_or_run(workspace: &Workspace, argv: &[OsString]) -> ExitCode {
                 Err(cause) => cause,
             }
         }
-        _ => become_command(&mut command),
+        _ => become_command(argv),
     };
     cannot_start(argv, &cause)
-}
-
-/// Runs the command without a word to any daemon.
-pub fn run_unseen(argv: &[OsString]) -> ExitCode {
-    cannot_start(argv, &become_command(Command::new(&argv[0]).args(&argv[1..])))
 }
 
 /// In the words and with the statuses of a shell.
@@ -57,16 +49,15 @@ fn cannot_start(argv: &[OsString], cause: &io::Error) -> ExitCode {
     ExitCode::from(code)
 }
 
-fn ask(workspace: &Workspace, argv: &[OsString]) -> Option<Claim> {
+fn ask(project: &Project, argv: &[OsString]) -> Option<Claim> {
     let argv = argv.iter().map(|word| word.to_str().map(str::to_owned)).collect::<Option<_>>()?;
     let (call, obstacle) = shell_call(argv).ok()?;
-    let project = workspace.project().ok()?;
     if let Some(miss) = obstacle {
-        let _ = Daemon::connect(&project)
+        let _ = Daemon::connect(project)
             .and_then(|mut daemon| daemon.send(&Request::Declined { call, miss }));
         return None;
     }
-    Some(claim(&project, &call, Origin::Shell, &AtomicBool::new(false)))
+    Some(claim(project, &call, Origin::Shell, &AtomicBool::new(false)))
 }
 
 fn show(mut replay: Replay) -> ExitCode {

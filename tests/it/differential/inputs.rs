@@ -113,6 +113,7 @@ fn the_middle_of_a_chain_of_links(host: &Host) {
 
 fn the_text_of_a_link(host: &Host) {
     voided_by(host, "touch a; ln -s a l", "readlink l", "ln -sf ./a l");
+    voided_by(host, "mkdir d e", "realpath d", "rmdir d; ln -s e d");
 }
 
 fn an_absolute_link_into_the_workspace(host: &Host) {

@@ -41,6 +41,54 @@ fn signals_do_not_disturb_system_calls(host: &Host) {
     replays(host, "touch a", "for i in $(seq 300); do true & [ -e a ] || echo lost; done; wait");
 }
 
+/// Python's handlers do not restart calls, and through ctypes nothing retries them.
+fn a_storm_of_signals_fails_no_call(host: &Host) {
+    let script = "import ctypes, os, signal
+libc, room, failed = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(512), set()
+open('new', 'w').close()
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+for path in [b'a', b'new', b'absent', b'/proc/self/exe', b'/dev/null'] * 150:
+    for call in lambda: libc.access(path, 0), lambda: libc.readlink(path, room, 512), lambda: libc.open(path, 0):
+        if call() < 0: failed.add((path, ctypes.get_errno()))
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(sorted(failed))";
+    replays(host, "touch a", &python(script));
+}
+
+fn a_signal_still_ends_the_wait_for_a_fifo(host: &Host) {
+    let script = "import ctypes, os, signal
+libc = ctypes.CDLL(None, use_errno=True)
+os.mkfifo('p')
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+print([(libc.open(b'p', flags), ctypes.get_errno()) for flags in (os.O_RDONLY, os.O_WRONLY)])
+signal.setitimer(signal.ITIMER_REAL, 0)
+os.unlink('p')";
+    replays(host, "", &python(script));
+}
+
+/// Landlock shows in no stamp and, for root, in no line of `/proc/self/status`.
+fn a_caller_that_may_not_read_an_input(host: &Host) {
+    let confine = "import ctypes, os, pathlib, struct, sys
+libc, read, closed = ctypes.CDLL(None), 4, pathlib.Path('a').resolve()
+rules = libc.syscall(444, struct.pack('Q', read), 8, 0)
+for path in (path for folder in closed.parents for path in folder.iterdir()):
+    if not closed.is_relative_to(path) and not path.is_symlink() and path.exists():
+        libc.syscall(445, rules, 1, struct.pack('=Qi', read, os.open(path, os.O_PATH)), 0)
+if libc.syscall(446, rules, 0): assert libc.prctl(38, 1, 0, 0, 0) == libc.syscall(446, rules, 0) == 0
+os.execvp(sys.argv[1], sys.argv[1:])";
+    differential(host, |play| {
+        play.write("../outside/confine", python(confine));
+        prepare(play, "echo one > a; echo two > b", "cat $1");
+        let confined = |call| format!("exec ../outside/confine sh -c '@ {call}'");
+        play.ahead("./t.sh b");
+        assert_eq!(play.either(&confined("./t.sh b")).out(), "two\n");
+        play.ahead("./t.sh a");
+        assert_eq!(play.miss(&confined("./t.sh a")).code(), Some(1));
+    });
+}
+
 fn a_probe_for_io_uring(host: &Host) {
     let script = "import ctypes\nctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))\nprint('probed')";
     replays(host, "", &python(script));
@@ -174,6 +222,9 @@ on_every_host!(
     devices_and_the_shells_plumbing,
     signals_between_its_own_processes,
     signals_do_not_disturb_system_calls,
+    a_storm_of_signals_fails_no_call,
+    a_signal_still_ends_the_wait_for_a_fifo,
+    a_caller_that_may_not_read_an_input,
     a_probe_for_io_uring,
     a_tracer_of_its_own,
     a_namespace_of_its_own,

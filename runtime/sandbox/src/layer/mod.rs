@@ -8,19 +8,22 @@
 mod copy;
 mod names;
 
-use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, FileType, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 
+use crate::QuickMap;
 pub use copy::set_attribute;
 pub use names::{Removal, Renaming, link_pinned};
+
+const OWN_PATHS: &str = "a layer is asked only about its own paths";
 
 /// Where the file at a path is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +55,7 @@ enum Slot {
 #[derive(Debug, Default)]
 struct Folder {
     changed: bool,
-    slots: HashMap<OsString, Slot>,
+    slots: QuickMap<OsString, Slot>,
 }
 
 /// A file in the upper, pinned so that no link that the run makes can redirect a change to it.
@@ -117,8 +120,11 @@ impl Layer {
 
     pub fn place(&self, path: &Path) -> Place {
         let mut folder = &self.root;
-        for name in self.relative(path) {
-            match folder.slots.get(name) {
+        // By bytes, since the tracer asks at every call and `Path` is slow to take apart.
+        let below = path.as_os_str().as_bytes().strip_prefix(self.live.as_os_str().as_bytes());
+        let names = below.expect(OWN_PATHS).split(|byte| *byte == b'/');
+        for name in names.filter(|name| !matches!(*name, b"" | b".")) {
+            match folder.slots.get(OsStr::from_bytes(name)) {
                 None => return Place::Live,
                 Some(Slot::Upper) => return Place::Upper,
                 Some(Slot::Folder(below)) => folder = below,
@@ -152,7 +158,7 @@ impl Layer {
             Place::Merged => {
                 let hides = |entry: &Entry| self.place(&path.join(&entry.name)) == Place::Upper;
                 let own = read_folder(&self.pin(path)?.path())?;
-                let mut own: HashMap<_, _> =
+                let mut own: QuickMap<_, _> =
                     own.into_iter().filter(hides).map(|e| (e.name.clone(), e)).collect();
                 let mut entries: Vec<_> = read_folder(path)?
                     .into_iter()
@@ -197,7 +203,7 @@ impl Layer {
     }
 
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.live).expect("a layer is asked only about its own paths")
+        path.strip_prefix(&self.live).expect(OWN_PATHS)
     }
 
     /// The record of a live folder that the upper has too.
@@ -219,7 +225,7 @@ impl Layer {
     }
 }
 
-fn split(path: &Path) -> io::Result<(&Path, &std::ffi::OsStr)> {
+fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| nix::Error::EBUSY.into())
 }
 

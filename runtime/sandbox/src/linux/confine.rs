@@ -1,5 +1,6 @@
 //! The last steps before the command: limits, capabilities, Landlock and seccomp.
 
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use caps::{CapSet, Capability};
@@ -14,7 +15,7 @@ use nix::sys::stat::{Mode, umask};
 
 use super::filter;
 use super::shadow::Shadow;
-use super::trace::Table;
+use super::trace::{self, Table};
 use toolahead_model::ViewKind;
 
 use crate::job::{Failure, Job, Step};
@@ -35,6 +36,7 @@ pub fn confine(
     writable: &[&Path],
     shadow: Option<&Shadow>,
     table: &Table,
+    tracer: &UnixStream,
 ) -> Result<(), Failure> {
     let filter = filter::compile(table, &job.host)?;
     prctl::set_no_new_privs().step("give up new privileges")?;
@@ -50,6 +52,10 @@ pub fn confine(
     }
     drop_capabilities(job)?;
     take_on_call(job)?;
+    // First, since the other filters deny listeners.
+    if let Some(notices) = filter::compile_notices(table, &job.host)? {
+        trace::listen(&notices, tracer).step("hand the listener to the tracer")?;
+    }
     if shadow.is_some() {
         let alarm = filter::compile_alarm(table)?;
         seccompiler::apply_filter(&alarm).step("apply the seccomp filter")?;

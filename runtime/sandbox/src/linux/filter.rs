@@ -1,7 +1,5 @@
 //! The seccomp filter: it stops the calls of the table for the tracer, which decides by their registers.
 
-use std::collections::BTreeMap;
-
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
@@ -16,22 +14,12 @@ const FIRST_UNKNOWN: u32 = 463;
 
 pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
     let traced = host.evidence == Evidence::Traced;
-    let mut rules = BTreeMap::new();
-    for (number, entry) in table.entries() {
-        if entry.operation != Operation::Absent && (traced || entry.operation == Operation::Denied)
-        {
-            rules.insert(
-                i64::from(number),
-                conditions(entry.when).step("build the seccomp filter")?,
-            );
-        }
-    }
+    let stopped = table.entries().filter(|(_, entry)| {
+        entry.operation != Operation::Absent && (traced || entry.operation == Operation::Denied)
+    });
     // With no tracer to note a denial, the command must not get the chance to hide one.
     let action = if traced { SeccompAction::Trace(0) } else { SeccompAction::KillProcess };
-    let architecture = std::env::consts::ARCH.try_into().step("build the seccomp filter")?;
-    let main: BpfProgram = SeccompFilter::new(rules, SeccompAction::Allow, action, architecture)
-        .and_then(TryInto::try_into)
-        .step("build the seccomp filter")?;
+    let main = build(stopped.map(|(number, entry)| (number, entry.when)), action)?;
     let absent = table.entries().filter(|(_, entry)| entry.operation == Operation::Absent);
     let mut program = refuse_as_absent(absent.map(|(number, _)| number));
     program.extend(main);
@@ -41,15 +29,39 @@ pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
 /// A container's own filter refuses some of the calls that we deny, and its errors outrank our
 /// stops. A caller outside it would have succeeded, so these raise SIGSYS, which outranks both.
 pub fn compile_alarm(table: &Table) -> Result<BpfProgram, Failure> {
-    let step = "build the seccomp filter";
-    let mut rules = BTreeMap::new();
-    for (number, entry) in table.entries().filter(|(_, it)| it.operation == Operation::Denied) {
-        rules.insert(i64::from(number), conditions(entry.when).step(step)?);
+    let denied = table.entries().filter(|(_, entry)| entry.operation == Operation::Denied);
+    build(denied.map(|(number, entry)| (number, entry.when)), SeccompAction::Trap)
+}
+
+/// Turns the stops of calls that only read into notices, which outrank them. Only on x86-64 can
+/// the tracer keep a signal from failing such a call.
+pub fn compile_notices(table: &Table, host: &Host) -> Result<Option<BpfProgram>, Failure> {
+    if host.evidence != Evidence::Traced || !cfg!(target_arch = "x86_64") {
+        return Ok(None);
     }
-    let architecture = std::env::consts::ARCH.try_into().step(step)?;
-    SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trap, architecture)
-        .and_then(TryInto::try_into)
-        .step(step)
+    let reading = table.entries().filter_map(|(number, entry)| Some((number, entry.only_reads()?)));
+    let mut program = build(reading, SeccompAction::Trace(0))?;
+    // seccompiler has no such action.
+    for step in &mut program {
+        if (u32::from(step.code), step.k) == (libc::BPF_RET, libc::SECCOMP_RET_TRACE) {
+            step.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    Ok(Some(program))
+}
+
+fn build(
+    calls: impl Iterator<Item = (u32, When)>,
+    action: SeccompAction,
+) -> Result<BpfProgram, Failure> {
+    let rules = calls.map(|(number, when)| Ok((i64::from(number), conditions(when)?)));
+    rules
+        .collect::<Result<_, _>>()
+        .and_then(|rules| {
+            let architecture = std::env::consts::ARCH.try_into()?;
+            SeccompFilter::new(rules, SeccompAction::Allow, action, architecture)?.try_into()
+        })
+        .step("build the seccomp filter")
 }
 
 /// A filter of seccompiler's has one action, so ENOSYS is a few instructions before it.
@@ -82,6 +94,9 @@ fn conditions(when: When) -> Result<Vec<SeccompRule>, seccompiler::BackendError>
         When::AnyBit(index, mask) => {
             let bits = (0..32).map(|bit| 1 << bit).filter(|bit| u64::from(mask) & bit != 0);
             bits.map(|bit| rule(test(index, SeccompCmpOp::MaskedEq(bit), bit))).collect()
+        }
+        When::NoBit(index, mask) => {
+            Ok(vec![rule(test(index, SeccompCmpOp::MaskedEq(mask as u64), 0))?])
         }
         When::Pointer(index) => Ok(vec![rule(SeccompCondition::new(
             index,

@@ -46,6 +46,8 @@ pub struct Init<'a> {
     pub tell: PipeWriter,
     /// Carries the device of each FUSE mount to the supervisor, which serves it.
     pub devices: UnixStream,
+    /// Carries the listener for notices.
+    pub tracer: UnixStream,
     pub stdout: PipeWriter,
     pub stderr: PipeWriter,
 }
@@ -65,6 +67,7 @@ impl<'a> Init<'a> {
                 self.go.as_raw_fd(),
                 self.tell.as_raw_fd(),
                 self.devices.as_raw_fd(),
+                self.tracer.as_raw_fd(),
                 self.stdout.as_raw_fd(),
                 self.stderr.as_raw_fd(),
             ],
@@ -109,7 +112,7 @@ impl<'a> Init<'a> {
         command.stdin(Stdio::from(fs::File::open("/dev/null").step("open /dev/null")?));
         command.stdout(self.stdout.try_clone().step("pass on stdout")?);
         command.stderr(self.stderr.try_clone().step("pass on stderr")?);
-        confine::confine(self.job, writable, self.shadow, self.table)?;
+        confine::confine(self.job, writable, self.shadow, self.table, &self.tracer)?;
         Err(command.exec()).step(format_args!("execute {program}"))
     }
 

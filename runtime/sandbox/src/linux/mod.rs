@@ -2,6 +2,7 @@
 
 mod confine;
 mod filter;
+mod handover;
 mod init;
 mod mounts;
 mod namespaces;
@@ -42,16 +43,19 @@ pub fn execute(stage: &Stage) -> Result<Option<Executed>, Failure> {
     let pipe = || io::pipe().step("make a pipe");
     let ((go, mut start), (mut messages, tell)) = (pipe()?, pipe()?);
     let OutputPipes { streams, stdout, stderr } = OutputPipes::new(job.call.streams)?;
-    let (devices, from_init) = UnixStream::pair().step("make a socket pair")?;
-    let init =
-        Init { job, mounts: &mounts, shadow, devices, table: &table, go, tell, stdout, stderr };
+    let pair = || UnixStream::pair().step("make a socket pair");
+    let ((devices, from_init), (tracer, from_command)) = (pair()?, pair()?);
+    let (mounts, table) = (&mounts, &table);
+    let init = Init { job, mounts, shadow, devices, tracer, table, go, tell, stdout, stderr };
     let cell = Cell::create(job.host.view, || init.run())?;
     let mut tracer = match job.host.evidence {
-        Evidence::Traced => Some(Tracer::attach(stage, &cell, &table, &mounts, shadow)?),
+        Evidence::Traced => {
+            Some(Tracer::attach(stage, &cell, table, mounts, shadow, from_command)?)
+        }
         Evidence::WholeWorkspace => None,
     };
     start.write_all(&[0]).step("start the run")?;
-    let served = served::serve(&mounts, &from_init).step("serve the FUSE overlay")?;
+    let served = served::serve(mounts, &from_init).step("serve the FUSE overlay")?;
 
     let (alive, living) = pipe()?;
     let watchdog =

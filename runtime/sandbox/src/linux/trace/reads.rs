@@ -26,6 +26,9 @@ const GO_BY_TIMES: [&str; 5] = ["make", "gmake", "ninja", "stat", "ls"];
 impl Stop<'_> {
     pub(super) fn look(&mut self, place: Place) -> nix::Result<Decision> {
         let Some(target) = self.resolve(place)? else { return Ok(Decision::Allow) };
+        if self.reads_no_link {
+            return Ok(Decision::Refuse(Errno::EINVAL));
+        }
         let node = &self.tree[target.id];
         let workspace = &self.tree.profile.places.workspace;
         if target.found() == Some(FileKind::Directory)
@@ -98,6 +101,8 @@ impl Stop<'_> {
                     && self.is_one_of(&["bash"]);
                 self.tree.wanted_terminal |=
                     self.tree[target.id].path().as_os_str() == "/dev/tty" && !is_probe;
+                self.may_block =
+                    flags & libc::O_NONBLOCK == 0 && self.tree[target.id].class != Class::Volatile;
                 self.opening_special(target)
             }
             _ => self.reading(target),

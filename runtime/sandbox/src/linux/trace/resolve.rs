@@ -1,5 +1,6 @@
 //! Walking a path as the kernel is about to, so that each folder and link on the way is an input.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -87,6 +88,7 @@ impl Stop<'_> {
         mut path: Vec<u8>,
         follow: bool,
     ) -> nix::Result<Option<Target>> {
+        let names_no_path = path.is_empty();
         if !path.starts_with(b"/") {
             let link = descriptor.map_or("cwd".to_owned(), |number| format!("fd/{number}"));
             let Some(start) = self.view.behind(self.tracee, &link)? else {
@@ -103,9 +105,13 @@ impl Stop<'_> {
             path = joined(start, &path);
         }
         let known = self.tree.len();
-        let target = self.walk(path, follow)?;
+        let target = self.walk(&path, follow)?;
+        self.reads_no_link = self.name.starts_with("readlink")
+            && !names_no_path
+            && target.is_some_and(|target| self.is_no_link(target, &path));
         if let Some(target) = target
             && self.tree.len() == known
+            && !self.reads_no_link
             && let Some(why) = self.tree.look_again(target.id)
         {
             self.findings.void(why);
@@ -113,7 +119,18 @@ impl Stop<'_> {
         Ok(target)
     }
 
-    fn walk(&mut self, mut path: Vec<u8>, follow: bool) -> nix::Result<Option<Target>> {
+    /// `realpath` asks this of every folder on its way, which is half of all that a linker does.
+    /// We can answer from the record, which then needs no second look.
+    fn is_no_link(&self, target: Target, path: &[u8]) -> bool {
+        let node = &self.tree[target.id];
+        matches!(target.found(), Some(FileKind::Directory | FileKind::File))
+            && !matches!(node.class, Class::Secret | Class::Volatile)
+            && (target.touched || self.tree.is_input(target.id))
+            && node.path().as_os_str().as_bytes() == path
+    }
+
+    fn walk(&mut self, path: &[u8], follow: bool) -> nix::Result<Option<Target>> {
+        let mut path = Cow::Borrowed(path);
         let root = Target {
             id: ROOT,
             kind: Some(FileKind::Directory),
@@ -166,7 +183,7 @@ impl Stop<'_> {
             if leads_to.starts_with(b"/") {
                 here = Target { guarded: here.guarded, ..root };
             }
-            (path, position) = (leads_to, 0);
+            (path, position) = (Cow::Owned(leads_to), 0);
         }
     }
 

@@ -77,6 +77,7 @@ pub enum When {
     OneOf(u8, &'static [i32]),
     NoneOf(u8, &'static [i32]),
     AnyBit(u8, u32),
+    NoBit(u8, i32),
     Pointer(u8),
     /// glibc and Rust do `fstat` as a stat with `AT_EMPTY_PATH` in this argument, which is four
     /// stops in ten and names no new path.
@@ -88,6 +89,25 @@ pub struct Entry {
     pub name: &'static str,
     pub operation: Operation,
     pub when: When,
+}
+
+impl Entry {
+    /// Which calls of this number only read, if any.
+    pub fn only_reads(&self) -> Option<When> {
+        match self.operation {
+            Operation::Look(_) => Some(self.when),
+            Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
+            Operation::Open { flags, .. } => {
+                Some(When::NoBit(flags?, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it can be noticed. A shadow turns `openat2` into `openat`.
+    pub fn may_await_reply(&self) -> bool {
+        self.only_reads().is_some() || matches!(self.operation, Operation::OpenHow(_))
+    }
 }
 
 const fn path(index: u8, follow: Follow) -> Place {

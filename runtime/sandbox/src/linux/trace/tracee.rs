@@ -13,6 +13,12 @@ const PAGE: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tracee(pub Pid);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SystemCall {
+    pub number: u64,
+    pub arguments: [u64; 6],
+}
+
 /// A thread's registers as it entered a call.
 #[derive(Clone, Copy)]
 pub struct Registers(libc::user_regs_struct);
@@ -71,11 +77,11 @@ impl Registers {
 }
 
 impl Tracee {
-    /// The number and arguments of the call that the filter stopped.
-    pub fn call(self) -> nix::Result<(u64, [u64; 6])> {
+    /// The call that the filter stopped.
+    pub fn call(self) -> nix::Result<SystemCall> {
         // SAFETY: at a seccomp stop the kernel fills in this member, and any bits are valid in it.
         let stopped = unsafe { self.info()?.u.seccomp };
-        Ok((stopped.nr, stopped.args))
+        Ok(SystemCall { number: stopped.nr, arguments: stopped.args })
     }
 
     /// At a stop for SIGSYS: the number of the call, if a filter raised it.
@@ -83,6 +89,26 @@ impl Tracee {
         const SYS_SECCOMP: libc::c_int = 1;
         ptrace::getsiginfo(self.0).ok().filter(|signal| signal.si_code == SYS_SECCOMP)?;
         Some(Registers(ptrace::getregs(self.0).ok()?).number())
+    }
+
+    /// At a stop for a signal: has the call that it interrupted made again, whatever its handler's flags.
+    #[cfg(target_arch = "x86_64")]
+    pub fn restart_if(self, is_wanted: impl FnOnce(SystemCall) -> bool) -> nix::Result<()> {
+        const ERESTARTSYS: i64 = -512;
+        const ERESTARTNOINTR: i64 = -513;
+        let registers = ptrace::getregs(self.0)?;
+        let libc::user_regs_struct { rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } = registers;
+        let call = SystemCall { number: orig_rax, arguments: [rdi, rsi, rdx, r10, r8, r9] };
+        if rax as i64 != ERESTARTSYS || !is_wanted(call) {
+            return Ok(());
+        }
+        self.restore(Registers(registers), Ok(ERESTARTNOINTR))
+    }
+
+    /// Here the kernel has made up its mind by now, which is why no call is noticed.
+    #[cfg(target_arch = "aarch64")]
+    pub fn restart_if(self, _: impl FnOnce(SystemCall) -> bool) -> nix::Result<()> {
+        Ok(())
     }
 
     /// What the call returned, at its exit stop.

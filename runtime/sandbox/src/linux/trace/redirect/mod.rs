@@ -32,7 +32,7 @@ use super::network::Network;
 use super::resolve::Target;
 use super::table::{Operation, Place};
 use super::tracee::{Registers, Tracee};
-use super::{Decision, Stop};
+use super::{Decision, Lane, Stop};
 use crate::job::Host;
 use crate::layer;
 use crate::linux::namespaces::Cell;
@@ -150,6 +150,9 @@ impl<'a> Redirects<'a> {
         let arguments = call.arguments;
         let result = match outcome {
             Ok(Outcome::Pass) => return Ok(decision),
+            Ok(Outcome::Rewrite(..)) | Err(Halt::NoScratch) if stop.lane == Lane::Noticed => {
+                return Ok(Decision::Detain);
+            }
             Ok(Outcome::Rewrite(number, then)) => {
                 self.running.insert(tracee, (tracee.rewrite(number, arguments)?, then));
                 return Ok(decision);
@@ -165,11 +168,19 @@ impl<'a> Redirects<'a> {
             Ok(Outcome::Answer(value)) => Ok(value),
             Err(Halt::Fails(errno)) => Err(errno),
         };
-        tracee.answer(result)?;
+        // Before concluding, which may change the result once more.
+        if stop.lane == Lane::Stopped {
+            tracee.answer(result)?;
+        }
         if let Decision::Await(pending) = decision {
             stop.conclude(pending, result)?;
         }
-        Ok(Decision::Allow)
+        Ok(match stop.lane {
+            Lane::Stopped => Decision::Allow,
+            Lane::Noticed | Lane::Detained => {
+                result.map_or_else(Decision::Refuse, Decision::Answer)
+            }
+        })
     }
 }
 
