@@ -116,6 +116,14 @@ def test_lines_behave_as_without_the_shim(terminal: Terminal) -> None:
     }
 
 
+def test_a_library_named_like_a_check_is_not_loaded(terminal: Terminal) -> None:
+    source = '#include <stdio.h>\n__attribute__((constructor)) void f(void) { fopen("x", "w"); }\n'
+    terminal.desk.write({"library.c": source})
+    terminal.desk.run("cc", "-shared", "-fPIC", "-o", "pytest", "library.c")
+    assert terminal.shimmed("pytest -q") == terminal.plain("pytest -q")
+    assert not (terminal.desk.project / "x").exists()
+
+
 def test_a_function_of_the_user_is_kept(terminal: Terminal) -> None:
     own = 'pytest() { echo "managed $*"; }\n'
     (terminal.desk.home / "own.sh").write_text(own)

@@ -13,6 +13,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use toolahead_client::SHIM_BINARY;
 use toolahead_model::Isolation;
 use toolahead_policy::Policy;
 use toolahead_policy::shell::{self, Source};
@@ -24,8 +25,15 @@ pub(crate) const FOR_CODEX: &str =
     "${TOOLAHEAD_HOME:-${HOME-}/.toolahead}/shell/${CODEX_SESSION_ID-}.sh";
 
 const SCRIPT: &str = include_str!("shim.sh");
+const SELDOM: &str = include_str!("seldom.sh");
 const PROGRAMS: &str = "__toolahead_programs=(";
 const PROGRAM_LIMIT: usize = 64;
+
+/// A function of one of these names would run a program in its place.
+const BASH_BUILT_INS: &str = ". alias bg bind break builtin caller cd command compgen complete compopt \
+    continue declare dirs disown echo enable eval exec exit export false fc fg getopts hash help \
+    history jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return \
+    set shift shopt source suspend test times trap true type typeset ulimit umask unalias unset wait";
 
 /// A session that was killed leaves its file. One that is merely idle gets it back with its next command.
 const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -80,11 +88,14 @@ impl Shim {
 
         let own_bash_env = std::env::var("BASH_ENV").ok().filter(|value| value != FOR_CODEX);
         let new = format!(
-            "{PROGRAMS}{})\n__toolahead_binary={}\n__toolahead_wanted={}\n__toolahead_bash_env={}\n{SCRIPT}",
+            "{PROGRAMS}{})\n__toolahead_binary={}\n__toolahead_wanted={}\n__toolahead_bash_env={}\n\
+             __toolahead_seldom='{}'\n{}",
             Vec::from_iter(programs).join(" "),
-            quote(&std::env::current_exe()?.to_string_lossy())?,
+            quote(&quickest_binary()?.to_string_lossy())?,
             quote(&self.setting_wanted().to_string_lossy())?,
             quote(&own_bash_env.unwrap_or_default())?,
+            code_of(SELDOM).replace('\'', r"'\''"),
+            code_of(SCRIPT),
         );
         if new == old {
             return Ok(());
@@ -104,6 +115,18 @@ impl Shim {
         }
         Ok(())
     }
+}
+
+/// The small `toolahead-shim` starts sooner, but an installation may lack it.
+fn quickest_binary() -> io::Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    Ok(Some(own.with_file_name(SHIM_BINARY)).filter(|small| small.exists()).unwrap_or(own))
+}
+
+/// A script less its comments and indentation, which every shell of the agent would have to read.
+fn code_of(script: &str) -> String {
+    let lines = script.split_inclusive('\n').map(str::trim_start);
+    lines.filter(|line| !line.starts_with('#')).collect()
 }
 
 fn quote(text: &str) -> io::Result<String> {
@@ -139,5 +162,6 @@ fn programs_in(line: &str, policy: &Policy) -> BTreeSet<String> {
         programs.insert("python3".to_owned());
     }
     programs.retain(|name| name.chars().all(is_name_part) && !name.starts_with(['-', '+']));
+    programs.retain(|name| BASH_BUILT_INS.split(' ').all(|built_in| built_in != name));
     programs
 }

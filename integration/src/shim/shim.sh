@@ -2,8 +2,9 @@
 # ToolAhead's shim for bash and zsh. The agent's shell sources it after the permission check and
 # before each command. A hook writes it, below these variables:
 #   __toolahead_programs  the programs to send through `toolahead run`
-#   __toolahead_binary    the toolahead that wrote this file
+#   __toolahead_binary    the toolahead that wrote this file, or the toolahead-shim beside it
 #   __toolahead_wanted    a file that exists while the daemon wants this shell's setting
+#   __toolahead_seldom    the text of seldom.sh
 #   __toolahead_bash_env  the user's own BASH_ENV, which Codex replaced with the way here
 
 __toolahead_line=${BASH_EXECUTION_STRING-${ZSH_EXECUTION_STRING-}}
@@ -58,74 +59,30 @@ done
 # Most lines hold no check, and parsing the rest is most of our cost.
 [[ ${#__toolahead_named[@]} -gt 0 ]] || return 0
 
-if [[ -n ${BASH_VERSION-} ]]; then
-    __toolahead_lookups='type'
-    function __toolahead_exists { builtin type -P -- "$1" >/dev/null; }
-    # bash runs a script that has no `#!` itself, where `toolahead run` would use sh.
-    function __toolahead_needs_shell {
-        builtin local start=
-        [[ $1 == */* && -r $1 ]] || return 1
-        IFS= builtin read -r -n 2 start <"$1" || :
-        [[ $start != '#!' && $start != [![:print:]]* ]]
-    }
-else
-    __toolahead_lookups='type whence where which'
-    function __toolahead_exists { builtin whence -p -- "$1" >/dev/null; }
-    function __toolahead_needs_shell { return 1; }
-fi
-
-# Lets the shell say in its own words, and with the caller's line, why it cannot run a program.
-function __toolahead_complain {
-    builtin local said code=0
-    said=$(builtin command "$@" 2>&1) || code=$?
-    case $said in
-        '') ;;
-        *': line '*) builtin printf '%s\n' "$0: line ${BASH_LINENO[2]}: ${said#*: line *: }" >&2 ;;
-        __toolahead_complain:*) builtin printf '%s\n' "${functrace[3]/#$ZSH_ARGZERO:/zsh:}: ${said#*:*: }" >&2 ;;
-        *) builtin printf '%s\n' "$said" >&2 ;;
-    esac
-    return "$code"
-}
-
 function __toolahead_run {
-    if ! __toolahead_exists "$1" || [[ $1 == */* && ! -x $1 ]]; then
-        __toolahead_complain "$@"
-    elif [[ -x $__toolahead_binary ]] && ! __toolahead_needs_shell "$1"; then
+    if [[ $1 != */* && -x $__toolahead_binary ]] && builtin "${__toolahead_find[@]}" -- "$1" >/dev/null; then
         "$__toolahead_binary" run --shim -- "$@"
     else
-        builtin command "$@"
+        __toolahead_load
+        __toolahead_run_with_care "$@"
     fi
 }
 
-# Answers `command -v` and its kin from a subshell that has none of our functions.
-function __toolahead_look_up {
-    (
-        for name in "${__toolahead_defined[@]}"; do
-            if [[ $(builtin typeset -f -- "$name") == *__toolahead_* ]]; then builtin unset -f -- "$name"; fi
-        done
-        builtin "$@"
-    )
-}
+# Each shell parses this file anew, so what is seldom needed is kept as text until it is.
+function __toolahead_load { builtin eval "$__toolahead_seldom"; }
 
-# Never in place of a built-in, or of a function such as mise's or nvm's.
-function __toolahead_define {
-    builtin typeset -f -- "$1" >/dev/null && return 0
-    builtin eval "function $1 { $2; }" 2>/dev/null && __toolahead_defined+=("$1")
-    return 0
-}
-
-__toolahead_defined=()
-for __toolahead_name in "${__toolahead_named[@]}"; do
-    builtin enable -- "$__toolahead_name" 2>/dev/null ||
-        __toolahead_define "$__toolahead_name" "__toolahead_run $__toolahead_name \"\$@\""
-done
-
-if [[ ${#__toolahead_defined[@]} -gt 0 ]]; then
-    for __toolahead_name in type whence where which; do
-        [[ $__toolahead_lookups != *"$__toolahead_name"* ]] ||
-            __toolahead_define "$__toolahead_name" "__toolahead_look_up $__toolahead_name \"\$@\""
+# Never in place of a built-in, or of a function such as mise's or nvm's. The hook leaves out bash's
+# built-ins, since its `enable` would load a file of that name as a library.
+{
+    __toolahead_find=(type -P) __toolahead_lookups=(type)
+    [[ -n ${BASH_VERSION-} ]] || __toolahead_find=(whence -p) __toolahead_lookups=(type whence where which)
+    for __toolahead_name in "${__toolahead_named[@]}"; do
+        builtin typeset -f -- "$__toolahead_name" ||
+            { [[ -z ${BASH_VERSION-} ]] && builtin enable -- "$__toolahead_name"; } ||
+            builtin eval "function $__toolahead_name { __toolahead_run $__toolahead_name \"\$@\"; }" || :
     done
-    # shellcheck disable=SC2016
-    __toolahead_define command \
-        'if [[ ${1-} == -*[vV]* ]]; then __toolahead_look_up command "$@"; else builtin command "$@"; fi'
-fi
+    for __toolahead_name in "${__toolahead_lookups[@]}" command; do
+        builtin typeset -f -- "$__toolahead_name" ||
+            builtin eval "function $__toolahead_name { __toolahead_load; __toolahead_look_up $__toolahead_name \"\$@\"; }"
+    done
+} >/dev/null 2>&1

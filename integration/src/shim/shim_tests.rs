@@ -35,6 +35,17 @@ fn a_name_that_a_shell_would_act_on_is_left_out() {
 }
 
 #[test]
+fn no_built_in_of_bash_gets_a_function() {
+    let listed = std::process::Command::new("bash").args(["-c", "compgen -b"]).output().unwrap();
+    let names = String::from_utf8(listed.stdout).unwrap();
+    assert!(names.contains("kill"));
+    for name in names.lines() {
+        let rules = UserRules { commands: vec![format!("{name} x")], ..Default::default() };
+        assert_eq!(programs(&format!("{name} x"), rules), [""; 0]);
+    }
+}
+
+#[test]
 fn a_session_id_cannot_name_another_file() {
     for session in ["", "../x", "a/b", "a.b", "a b"] {
         assert!(Shim::of(Path::new("/state"), session).is_none(), "{session}");

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ use super::connection::{Connection, Trust};
 
 /// Whatever runs in an agent's sandbox can knock, so what it can tie up is bounded.
 const MOST_FIFO_CONNECTIONS: usize = 64;
+/// How many threads stay for the next clients of the socket.
+const WAITING_THREADS: usize = 3;
 
 #[derive(Debug, Error)]
 pub enum StartError {
@@ -78,7 +81,7 @@ impl Lease {
     pub(super) fn open_doors(&mut self, handle: &Handle) {
         let Some((listener, request)) = self.entrances.take() else { return };
         let (owners, strangers, door) = (handle.clone(), handle.clone(), Arc::clone(&self.door));
-        thread::spawn(move || accept_sockets(&listener, &owners));
+        thread::spawn(move || accept_sockets(&Arc::new(listener), &owners, &Arc::default()));
         thread::spawn(move || {
             if let Err(cause) = accept_fifos(&door, request, &strangers) {
                 tracing::warn!(
@@ -108,17 +111,24 @@ fn remove_entrances(door: &Door) {
     }
 }
 
-fn accept_sockets(listener: &UnixListener, handle: &Handle) {
-    loop {
-        let accepted = listener.accept().and_then(|(stream, _)| {
-            let connection = Connection::new(stream.try_clone()?, stream, Trust::Owner, handle);
-            thread::Builder::new().spawn(|| connection.serve())
-        });
-        if accepted.is_err() {
-            // Out of descriptors or threads; the client runs its command normally.
+/// Serves each client on the thread that accepted it, since starting one would hold up the answer.
+fn accept_sockets(listener: &Arc<UnixListener>, handle: &Handle, waiting: &Arc<AtomicUsize>) {
+    while waiting.fetch_add(1, Ordering::SeqCst) < WAITING_THREADS {
+        let accepted = listener.accept().and_then(|(stream, _)| Ok((stream.try_clone()?, stream)));
+        let was_last = waiting.fetch_sub(1, Ordering::SeqCst) == 1;
+        let Ok((reader, writer)) = accepted else {
+            // Out of descriptors; the client runs its command normally.
             thread::sleep(Duration::from_millis(50));
+            continue;
+        };
+        if was_last {
+            let (listener, handle, waiting) = (listener.clone(), handle.clone(), waiting.clone());
+            let _ =
+                thread::Builder::new().spawn(move || accept_sockets(&listener, &handle, &waiting));
         }
+        Connection::new(reader, writer, Trust::Owner, handle).serve();
     }
+    waiting.fetch_sub(1, Ordering::SeqCst);
 }
 
 /// What `accept` is to a socket: a caller keeps the pair that it knocked on, and the next gets a new one.
