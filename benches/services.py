@@ -33,6 +33,8 @@ SERVER = f"node_modules/.bin/next dev --hostname 127.0.0.1 --port {PORT}"
 PAGE = "app/cart/page.js"
 FETCH = f"curl -fsS http://127.0.0.1:{PORT}/cart"
 LAYOUT = "export default ({ children }) => <html><body>{children}</body></html>;\n"
+# Four reads of 4.4 s each, the median in recorded sessions, before a session's first edit.
+BEFORE_EDIT = 17.6
 CONFIG = """\
 [services.web]
 command = "{server}"
@@ -91,6 +93,7 @@ class Trial:
         shutil.rmtree(app / ".next", ignore_errors=True)
         (app / PAGE).parent.mkdir(parents=True, exist_ok=True)
         (app / "app/layout.js").write_text(LAYOUT)
+        (app / "app/page.js").write_text(page("front"))
         (app / PAGE).write_text(page("before"))
 
     @contextmanager
@@ -130,10 +133,9 @@ class Trial:
         return time.perf_counter() - begun
 
     def settle(self) -> None:
-        """Lets a server that is meant to be running already finish starting."""
+        """The agent looks around, while a server that started with its session is up."""
         wait_for("the server", listening)
-        self.run("curl", "-s", f"http://127.0.0.1:{PORT}/_next/static/none")
-        time.sleep(self.think)
+        time.sleep(BEFORE_EDIT)
 
     def cold(self) -> float:
         (self.app / PAGE).write_text(page(self.marker))

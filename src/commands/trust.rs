@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use toolahead_model::printable;
 use toolahead_policy::Pattern;
-use toolahead_policy::config::{self, Config, Service};
+use toolahead_policy::config::{self, Config, Prewarm, Service};
 use toolahead_store::{ConfigBytes, Project, Trust};
 
 /// Shows the file and approves nothing.
@@ -92,12 +92,14 @@ fn service_lines(service: &Service) -> Vec<String> {
     if let Some(origin) = service.origin() {
         let root = origin.to_string();
         let root = root.trim_end_matches('/');
-        lines.extend(
-            service.routes.iter().map(|route| format!("GET      {root}{route} after each edit")),
-        );
+        let when = match service.prewarm {
+            Prewarm::Start => "at the start and after each edit",
+            Prewarm::Mutation | Prewarm::Manual => "after each edit",
+        };
+        lines.extend(service.routes.iter().map(|route| format!("GET      {root}{route} {when}")));
         if service.auto_routes {
             lines.push(format!(
-                "GET      {root}/… for the edited page, and for routes that the agent fetched"
+                "GET      {root}/… for the front page, the edited page, and routes that the agent fetched"
             ));
         }
     }

@@ -181,6 +181,13 @@ fn an_edit_starts_the_service_and_warms_its_routes() {
 }
 
 #[test]
+fn a_service_that_starts_with_the_daemon_is_warmed_before_any_edit() {
+    let (site, _daemon) =
+        Site::served(&format!("{SERVER}prewarm = 'start'\nwarm_routes = ['auto', '/end']"));
+    assert_eq!(site.lines_until("requests.log", "/end"), ["/", "/end"]);
+}
+
+#[test]
 fn a_route_that_was_really_fetched_is_warmed_after_the_next_edit() {
     let (site, _daemon) = Site::served(&format!("{SERVER}warm_routes = ['auto', '/end']"));
     site.edit("lib/price.js");

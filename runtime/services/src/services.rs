@@ -192,11 +192,12 @@ impl Inner {
                     &self.binary,
                     self.retiring.clone(),
                 );
+                let warmer = Warmer::new(&supervisor, &self.workspace);
                 if service.prewarm == Prewarm::Start {
                     supervisor.start();
+                    warmer.iter().for_each(|warmer| warmer.warm(&[]));
                 }
-                self.active
-                    .push(Active { warmer: Warmer::new(&supervisor, &self.workspace), supervisor });
+                self.active.push(Active { warmer, supervisor });
             }
         }
     }
@@ -238,7 +239,7 @@ impl Inner {
             if supervisor.service.prewarm != Prewarm::Manual {
                 supervisor.start();
             }
-            warmer.iter().for_each(|warmer| warmer.edited(&files));
+            warmer.iter().for_each(|warmer| warmer.warm(&files));
         }
     }
 

@@ -57,8 +57,8 @@ impl Warmer {
         Some(Self { edits, origin, learned })
     }
 
-    /// Begins a round for these files, and ends the one before.
-    pub fn edited(&self, files: &[PathBuf]) {
+    /// Begins a round for these edited files, and ends the one before.
+    pub fn warm(&self, files: &[PathBuf]) {
         _ = self.edits.send(files.to_vec());
     }
 
@@ -175,8 +175,11 @@ impl Rounds {
         };
         let learned = lock(&self.learned);
         let learned = files.iter().flat_map(|file| learned.most_frequent(file));
+        // A server's first page takes many times longer than the rest, whichever it is.
+        let any = (service.auto_routes && files.is_empty()).then(|| "/".to_owned());
+        let automatic = files.iter().filter_map(page).chain(learned).chain(any);
         let mut routes = Vec::new();
-        for route in files.iter().filter_map(page).chain(learned).chain(service.routes.clone()) {
+        for route in automatic.chain(service.routes.clone()) {
             if !routes.contains(&route) {
                 routes.push(route);
             }
