@@ -44,19 +44,17 @@ def through(suite: Suite, daemon: Daemon, client: McpClient, lead: float) -> Ans
 
 
 def loop(suite: Suite, quick: bool) -> Iterator[Row]:
-    rounds, pairs = (2, 2) if quick else (10, 10)
+    rounds = 2 if quick else 10
     copy = partial(scratch_place, copy_of=suite.folder())
     with copy() as plain, copy() as place, toolahead(place) as daemon, daemon.mcp() as client:
         daemon.allow(suite.command)
         without, ours = partial(plainly, suite, plain), partial(through, suite, daemon, client)
         without()
         ours(0)
-        led = {OURS: [ours(LEAD) for _ in range(rounds - pairs)], WITHOUT: []}
-        mixed = alternate(
-            pairs, {OURS: partial(ours, LEAD), WITHOUT: without, "no lead": partial(ours, 0)}
+        led = alternate(
+            rounds, {OURS: partial(ours, LEAD), WITHOUT: without, "no lead": partial(ours, 0)}
         )
-        led[OURS] += mixed[OURS]
-        led[WITHOUT] = mixed[WITHOUT]
+        unled = led.pop("no lead")
     # Apart from the rest, since its idle daemon takes CPU from whatever runs beside it.
     with copy() as place, python_toolahead(place) as daemon, daemon.mcp() as client:
         daemon.allow(suite.command)
@@ -71,5 +69,5 @@ def loop(suite: Suite, quick: bool) -> Iterator[Row]:
         f"Wait for {suite}, {LEAD} s after an edit", "s", waits, "9 hits in 10", met, note, True
     )
 
-    waits = {OURS: [it.seconds for it in mixed["no lead"]], WITHOUT: waits[WITHOUT]}
+    waits = {OURS: [it.seconds for it in unled], WITHOUT: waits[WITHOUT]}
     yield bounded_ratio(f"Wait for {suite}, with no lead", waits, 1.03)

@@ -185,21 +185,25 @@ impl Play {
     /// Gives the daemon the time to start a run by itself, then lets it end.
     #[track_caller]
     pub fn think(&mut self) {
-        self.with_toolahead(|play| {
-            holds_within(Duration::from_secs(15), || play.stat("sandbox_runs") > play.runs_so_far);
-        });
-        self.settle();
+        self.think_until(|_| false);
     }
 
     /// The same after another call, when the next result may be prepared already.
     #[track_caller]
     pub fn think_on(&mut self) {
+        let started = Instant::now();
+        self.think_until(|status| {
+            !status["cache"][0].is_null() && started.elapsed() > Duration::from_secs(1)
+        });
+    }
+
+    #[track_caller]
+    fn think_until(&mut self, is_enough: impl Fn(&serde_json::Value) -> bool) {
         self.with_toolahead(|play| {
-            let started = Instant::now();
             holds_within(Duration::from_secs(15), || {
-                let is_prepared = !play.status()["cache"].as_array().unwrap().is_empty();
-                play.stat("sandbox_runs") > play.runs_so_far
-                    || (is_prepared && started.elapsed() > Duration::from_secs(1))
+                let status = play.status();
+                status["stats"]["sandbox_runs"].as_u64().unwrap() > play.runs_so_far
+                    || is_enough(&status)
             });
         });
         self.settle();

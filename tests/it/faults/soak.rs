@@ -33,9 +33,8 @@ fn footprint(world: &World, daemon: &Daemon) -> Footprint {
 }
 
 #[test]
-#[ignore = "takes minutes"]
 fn memory_descriptors_and_disk_stay_flat() {
-    let rounds = number_from("TOOLAHEAD_TEST_SOAK_ROUNDS").unwrap_or(5000);
+    let rounds = number_from("TOOLAHEAD_TEST_SOAK_ROUNDS").unwrap_or(100);
     let world = World::on(&Host::default().with("PREFETCH_MIN_COMMAND_MS", 0));
     world.write(T, "#!/bin/sh\ncat a; mkdir -p out; cp a out/a; rm $(mktemp); [ ! -e taint ] || touch ../outside/x\n");
     world.allow(T);
