@@ -21,7 +21,7 @@ pub use message::{Hello, MissRecord, Offer, Origin, Reply, Request, Verdict};
 pub use miss::{Miss, Taint};
 pub use run::{
     Change, Checksum, Digest, Effect, Evidence, FileKind, Input, Listing, Location, Lock, Mtime,
-    Output, Prepared, Seen, Sockets, Stamp, Status, Stream, Timestamp,
+    Output, Prepared, Seen, Sockets, Stamp, Status, Stream, Timestamp, Usage,
 };
 pub use text::printable;
 

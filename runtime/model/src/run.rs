@@ -197,6 +197,15 @@ impl From<ExitStatus> for Status {
     }
 }
 
+/// The time that a run took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall: Duration,
+    pub cpu: Duration,
+    /// The most of `wall` that the sandbox can have added.
+    pub most_overhead: Duration,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,

@@ -1,6 +1,7 @@
 //! What a check costs, run normally and run ahead.
 
 use serde::{Deserialize, Serialize};
+use toolahead_model::Usage;
 
 /// Assumed for a check that was never timed.
 const ASSUMED_SECONDS: f32 = 3.0;
@@ -59,6 +60,9 @@ pub(crate) struct Cost {
     normal: Latest<3>,
     ahead: Latest<3>,
     normal_runs_since_ahead: u32,
+    /// What the sandbox can explain of the latest run ahead. Beyond that, the check itself has grown.
+    #[serde(default)]
+    most_slowdown: Option<f32>,
     /// Cores that a run keeps busy.
     width: Option<f32>,
     taints: u32,
@@ -85,11 +89,14 @@ impl Cost {
         }
     }
 
-    pub fn ran_ahead(&mut self, seconds: f32, cpu_seconds: f32, usual: &mut UsualSlowdown) {
+    pub fn ran_ahead(&mut self, usage: Usage, usual: &mut UsualSlowdown) {
+        let (seconds, cpu_seconds) = (usage.wall.as_secs_f32(), usage.cpu.as_secs_f32());
+        let least_native = seconds - usage.most_overhead.as_secs_f32();
+        self.most_slowdown = (least_native > 0.0).then(|| seconds / least_native);
         if let Some(normal) = self.normal.last().filter(|normal| *normal > 0.0) {
             // Once for each normal run: later runs ahead would repeat a stale comparison.
             if self.normal_runs_since_ahead > 0 {
-                usual.0.push((seconds / normal).min(100.0));
+                usual.0.push((seconds / normal).min(self.most_slowdown.unwrap_or(100.0)));
             }
         }
         self.ahead.push(seconds);
@@ -140,6 +147,7 @@ impl Cost {
             Some((least, most)) if most > 0.9 => usual.min(most).max(least).max(1.0),
             _ => usual,
         };
+        let slowdown = self.most_slowdown.map_or(slowdown, |most| slowdown.min(most));
         let latest = match self.ahead.last().filter(|_| self.normal_runs_since_ahead == 0) {
             Some(ahead) => Some(ahead / slowdown),
             None => self.normal.last(),

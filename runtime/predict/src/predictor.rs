@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use toolahead_model::{Check, Streams};
+use toolahead_model::{Check, Streams, Usage};
 
 use crate::history::{History, Record};
 use crate::rank::Model;
@@ -57,8 +57,7 @@ pub enum Observation {
     /// A run ahead ended without being cancelled.
     RanAhead {
         check: Check,
-        wall: Duration,
-        cpu: Duration,
+        usage: Usage,
         outcome: Outcome,
     },
     /// A run ahead was cancelled, or its result thrown away, after it had run for `wall`.
@@ -120,15 +119,13 @@ impl Predictor {
                 let native = history.estimate(&check).map_or(0.0, |estimate| estimate.native);
                 history.ledger.called(native);
             }
-            Observation::RanAhead { check, wall, cpu, outcome } => {
+            Observation::RanAhead { check, usage, outcome } => {
                 let History { records, slowdown, .. } = history;
                 let Some(record) = records.iter_mut().find(|record| record.check == check) else {
                     return;
                 };
                 match outcome {
-                    Outcome::Clean => {
-                        record.cost.ran_ahead(wall.as_secs_f32(), cpu.as_secs_f32(), slowdown)
-                    }
+                    Outcome::Clean => record.cost.ran_ahead(usage, slowdown),
                     Outcome::Tainted => record.cost.tainted(),
                     Outcome::Voided => return,
                 }

@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use toolahead_model::Usage;
+
 use super::*;
 use crate::{History, Observation, Outcome, Settings};
 
@@ -43,7 +45,8 @@ impl Desk {
 
     fn ran_ahead(&mut self, line: &str, seconds: f64, outcome: Outcome) {
         let wall = secs(seconds);
-        self.tell(Observation::RanAhead { check: check(line), wall, cpu: wall, outcome });
+        let usage = Usage { wall, cpu: wall, most_overhead: wall };
+        self.tell(Observation::RanAhead { check: check(line), usage, outcome });
     }
 
     fn plan(&self, budget: Budget, agent: AgentLoad, running: &[Check]) -> Plan {
@@ -281,6 +284,16 @@ fn a_run_is_joined_only_if_its_lead_pays_for_its_slowdown() {
         desk.ran_ahead("pytest", 30.3, Outcome::Clean);
     }
     assert_eq!(joins(&desk), [true, true, true]);
+}
+
+#[test]
+fn a_suite_that_has_grown_is_not_taken_for_a_slow_sandbox() {
+    let mut desk = Desk::default();
+    desk.ran("pytest", 0.8);
+    let usage = Usage { wall: secs(8.0), cpu: secs(8.0), most_overhead: secs(0.5) };
+    desk.tell(Observation::RanAhead { check: check("pytest"), usage, outcome: Outcome::Clean });
+    assert!(desk.predictor.worth_joining(&check("pytest"), secs(1.0)));
+    assert!(desk.predictor.native(&check("pytest")) > Some(secs(7.4)));
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
-use toolahead_model::{Call, Digest, Evidence, Isolation, Location, Miss, Status, Taint, ViewKind};
+use toolahead_model::{
+    Call, Digest, Evidence, Isolation, Location, Miss, Status, Taint, Usage, ViewKind,
+};
 use toolahead_profiles::PathRules;
 use toolahead_store::{SettingError, number_setting, time_setting};
 
@@ -104,7 +106,7 @@ pub(crate) enum Order {
 /// From the supervisor: `Ended` once, and after a finished run at most one `Stale`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    Ended { ending: Ending, wall: Duration, cpu: Duration },
+    Ended { ending: Ending, usage: Usage },
     Stale(Miss),
 }
 

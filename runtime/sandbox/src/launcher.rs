@@ -10,7 +10,7 @@ use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use toolahead_model::wire;
+use toolahead_model::{Usage, wire};
 
 use crate::job::{Ending, Failure, Job, Order, Report, Step};
 use crate::supervisor::SUPERVISOR_ARGUMENT;
@@ -87,11 +87,9 @@ impl Iterator for Reports {
         match (report, std::mem::replace(&mut self.ended, true)) {
             (Ok(report), _) => Some(report),
             (Err(_), true) => None,
-            (Err(failure), false) => Some(Report::Ended {
-                ending: Ending::Failed(failure),
-                wall: Duration::ZERO,
-                cpu: Duration::ZERO,
-            }),
+            (Err(failure), false) => {
+                Some(Report::Ended { ending: Ending::Failed(failure), usage: Usage::default() })
+            }
         }
     }
 }

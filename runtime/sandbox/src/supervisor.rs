@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use toolahead_model::{Evidence, Input, Location, Lock, Prepared, Sockets, Status, Taint, wire};
+use toolahead_model::{
+    Evidence, Input, Location, Lock, Prepared, Sockets, Status, Taint, Usage, wire,
+};
 use toolahead_profiles::Class;
 use toolahead_snapshot::{self as snapshot, StatCache};
 
@@ -71,10 +73,7 @@ fn serve_job() -> io::Result<()> {
     let concluded =
         held.as_ref().map_err(Failure::clone).and_then(|_| run(&job, &folder, &orders, started));
     let (ending, prepared) = concluded.unwrap_or_else(|failure| (Ending::Failed(failure), None));
-    let _ = wire::send(
-        &mut reports,
-        &Report::Ended { ending, wall: started.elapsed(), cpu: cpu_time() },
-    );
+    let _ = wire::send(&mut reports, &Report::Ended { ending, usage: usage(started) });
     if let Some(prepared) = prepared {
         let offered = keep_result(&prepared, &mut orders, &mut reports);
         // A client that is applying the effects finishes first; a later one finds no manifest.
@@ -143,7 +142,7 @@ fn run(
     if let Some(taint) = stand_in.and_then(StandIn::taint) {
         findings.taint(taint);
     }
-    if !status.success() && (paused || (starved && !had_the_machine(started.elapsed()))) {
+    if !status.success() && (paused || (starved && !had_the_machine(usage(started)))) {
         findings.taint(Taint::Starved);
     }
     if !status.success() && whole.is_some() {
@@ -172,7 +171,7 @@ fn run(
         whole.as_ref().map_or_else(|| snapshot::snapshot_hash(&inputs), |whole| whole.hash);
     inputs.extend(whole.into_iter().flat_map(|whole| whole.inputs));
     let (writes, locks) = (writes_of(&tree), locks_of(&tree));
-    let (wall, cpu) = (started.elapsed(), cpu_time());
+    let Usage { wall, cpu, .. } = usage(started);
     let prepared = Prepared {
         status,
         output,
@@ -272,14 +271,20 @@ fn locks_of(tree: &Tree) -> Vec<Lock> {
 }
 
 /// Whether the run had most of the CPU, so that its processes waited for each other, as a real run's would.
-fn had_the_machine(wall: Duration) -> bool {
+fn had_the_machine(Usage { wall, cpu, .. }: Usage) -> bool {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    cpu_time().as_secs_f64() > 0.6 * cores as f64 * wall.as_secs_f64()
+    cpu.as_secs_f64() > 0.6 * cores as f64 * wall.as_secs_f64()
 }
 
-fn cpu_time() -> Duration {
-    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
-    let microseconds: i64 =
-        usages.map(|usage| (usage.user_time() + usage.system_time()).num_microseconds()).sum();
-    Duration::from_micros(microseconds.max(0) as u64)
+fn usage(started: Instant) -> Usage {
+    let [[own_user, own_system], [user, system]] =
+        [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].map(|whose| {
+            let times = getrusage(whose).map(|used| [used.user_time(), used.system_time()]);
+            times.map_or([Duration::ZERO; 2], |times| {
+                times.map(|time| Duration::from_micros(time.num_microseconds().max(0) as u64))
+            })
+        });
+    let own = own_user + own_system;
+    // A run waits for our work and for being woken after it, and copies files up in the kernel.
+    Usage { wall: started.elapsed(), cpu: own + user + system, most_overhead: 2 * own + system }
 }

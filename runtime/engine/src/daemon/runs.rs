@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use toolahead_model::{Call, Check, Miss, Origin, Reply, Taint};
+use toolahead_model::{Call, Check, Miss, Origin, Reply, Taint, Usage};
 use toolahead_policy::{Policy, Rule};
 use toolahead_predict::{Observation, Outcome};
 use toolahead_sandbox::{Ending, OnTaint, Report, Run, Summary};
@@ -44,8 +44,8 @@ pub struct RunAhead {
     generation: u64,
     /// Callers of `ahead --wait`.
     waiters: Vec<Sender<Reply>>,
-    /// Its wall and CPU time, once it has ended.
-    cost: Option<(Duration, Duration)>,
+    /// Set once it has ended.
+    cost: Option<Usage>,
 }
 
 pub struct Finished {
@@ -64,7 +64,7 @@ impl RunAhead {
     }
 
     pub fn wall(&self) -> Duration {
-        self.cost.map_or_else(|| self.started.elapsed(), |(wall, _)| wall)
+        self.cost.map_or_else(|| self.started.elapsed(), |cost| cost.wall)
     }
 }
 
@@ -84,11 +84,9 @@ impl Engine {
             Ok(run) => run,
             Err(failure) => {
                 tracing::warn!("{check}: {failure}");
-                let (wall, cpu) = (Duration::ZERO, Duration::ZERO);
                 self.tell_predictor(Observation::RanAhead {
                     check,
-                    wall,
-                    cpu,
+                    usage: Usage::default(),
                     outcome: Outcome::Tainted,
                 });
                 return Err(Miss::SandboxFailed(failure.to_string()));
@@ -151,21 +149,21 @@ impl Engine {
 
     pub(super) fn report(&mut self, id: RunId, report: Report) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        let (ending, wall, cpu) = match report {
+        let (ending, usage) = match report {
             // The client that was offered it finds that out for itself.
             Report::Stale(_) if run.holder.is_some() => return,
             Report::Stale(why) => return self.supersede(id, why),
-            Report::Ended { ending, wall, cpu } => (ending, wall, cpu),
+            Report::Ended { ending, usage } => (ending, usage),
         };
-        run.cost = Some((wall, cpu));
-        self.metrics.ended(Tool::Bash, wall);
+        run.cost = Some(usage);
+        self.metrics.ended(Tool::Bash, usage.wall);
         let check = run.check.clone();
         let outcome = match ending {
             Ending::Finished(_) => Outcome::Clean,
             Ending::Stale(_) => Outcome::Voided,
             Ending::Tainted(..) | Ending::Failed(_) => Outcome::Tainted,
         };
-        self.tell_predictor(Observation::RanAhead { check, wall, cpu, outcome });
+        self.tell_predictor(Observation::RanAhead { check, usage, outcome });
         match ending {
             Ending::Finished(summary) => self.prepared(id, summary),
             Ending::Stale(why) => self.supersede(id, why),
@@ -250,7 +248,7 @@ impl Engine {
         };
         if let Some(waste) = waste {
             // A run that is cut short cannot say what it used; one core is the usual.
-            self.metrics.wasted(Tool::Bash, waste, wall, run.cost.map_or(wall, |(_, cpu)| cpu));
+            self.metrics.wasted(Tool::Bash, waste, wall, run.cost.map_or(wall, |cost| cost.cpu));
             if waste != Waste::Tainted {
                 self.tell_predictor(Observation::Dropped { check: check.clone(), wall });
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use toolahead_model::Check;
+use toolahead_model::{Check, Usage};
 
 use super::{Model, Step};
 use crate::{
@@ -299,8 +299,8 @@ impl Run {
         let wall = duration(self.ends - self.started);
         Observation::RanAhead {
             check: self.check.clone(),
-            wall,
-            cpu: wall,
+            // The traces do not say, so the sandbox may be to blame for any of it.
+            usage: Usage { wall, cpu: wall, most_overhead: wall },
             outcome: Outcome::Clean,
         }
     }
