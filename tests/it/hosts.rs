@@ -1,53 +1,69 @@
 //! The hosts on which the differential, containment and toolchain tests run.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use crate::support::{Host, User, repository};
 
-/// Makes a test of each `fn CASE(&Host)` on each host. CI plays one host for each view, and the
-/// others need `--ignored`.
+/// Makes a test of each `fn CASE(&Host)` in each view. The four kinds of shadow share the cases.
 macro_rules! on_every_host {
     ($($case:ident),+ $(,)?) => {
-        on_hosts!([overlay, fuse, shadow_user] [overlay_user, shadow, shadow_abi2, shadow_abi4] $($case),+);
+        on_hosts!(overlay [overlay] [overlay_user] $($case),+);
+        on_host!(fuse: $($case),+);
+        on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [] $($case),+);
     };
 }
 
-/// The same, all in CI, for cases whose outcome turns on the user or on what Landlock can do.
+/// The same on each host, for cases whose outcome turns on the user or on what Landlock can do.
 macro_rules! on_every_kernel {
     ($($case:ident),+ $(,)?) => {
-        on_hosts!([overlay, overlay_user, fuse, shadow, shadow_user, shadow_abi2, shadow_abi4] [] $($case),+);
+        on_host!(overlay: $($case),+);
+        on_host!(overlay_user: $($case),+);
+        on_host!(fuse: $($case),+);
+        on_host!(shadow: $($case),+);
+        on_host!(shadow_user: $($case),+);
+        on_host!(shadow_abi2: $($case),+);
+        on_host!(shadow_abi4: $($case),+);
     };
 }
 
-/// The same, for costly cases, which CI plays on the usual host alone.
+/// The same for costly cases, which usually play on one host alone.
 macro_rules! on_every_host_slowly {
     ($($case:ident),+ $(,)?) => {
-        on_hosts!([overlay] [overlay_user, fuse, shadow, shadow_user, shadow_abi2, shadow_abi4] $($case),+);
+        on_hosts!(overlay [overlay] [overlay_user, fuse, shadow, shadow_user, shadow_abi2, shadow_abi4] $($case),+);
     };
 }
 
 macro_rules! on_hosts {
-    ([] [] $($case:ident),+) => {};
-    ([] [$host:ident $(, $slow:ident)*] $($case:ident),+) => {
-        on_slow_host!($host: $($case),+);
-        on_hosts!([] [$($slow),*] $($case),+);
-    };
-    ([$host:ident $(, $quick:ident)*] $slow:tt $($case:ident),+) => {
-        on_host!($host: $($case),+);
-        on_hosts!([$($quick),*] $slow $($case),+);
-    };
-}
+    ($name:ident [$($usual:ident),+] [$($other:ident),*] $($case:ident),+) => {
+        mod $name {
+            use $crate::hosts::{self, Named};
 
-macro_rules! on_slow_host {
-    ($host:ident: $($case:ident),+) => {
-        mod $host {
+            const USUAL: &[Named] = &[$((stringify!($usual), hosts::$usual)),+];
+            const OTHERS: &[Named] = &[$((stringify!($other), hosts::$other)),*];
             $(
                 #[test]
-                #[ignore = "one more host would not fit in CI's time"]
                 fn $case() {
-                    $crate::hosts::$host().play(super::$case);
+                    hosts::play(stringify!($case), super::$case, USUAL, OTHERS);
                 }
             )+
         }
     };
+}
+
+pub type Named = (&'static str, fn() -> Host);
+
+/// Plays a case on the one of `usual` that its name picks, or on all hosts if that is asked for.
+pub fn play(name: &str, case: fn(&Host), usual: &[Named], others: &[Named]) {
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    let hosts = match std::env::var_os("TOOLAHEAD_TEST_ALL_HOSTS") {
+        Some(_) => [usual, others].concat(),
+        None => vec![usual[hasher.finish() as usize % usual.len()]],
+    };
+    for (name, host) in hosts {
+        eprintln!("on the host {name}");
+        host().play(case);
+    }
 }
 
 /// What `strict` chooses where user namespaces work.

@@ -207,7 +207,7 @@ fn mise_runs_a_task(host: &Host) {
     });
 }
 
-on_every_host!(make_test_with_a_c_build, cargo_test);
+on_every_host!(make_test_with_a_c_build, cargo_test, go_test);
 
 mod more {
     use super::*;
@@ -218,7 +218,6 @@ mod more {
         cargo_builds_a_library_from_cold,
         cargo_with_its_target_folder_outside,
         cargo_never_runs_a_stale_binary,
-        go_test,
         mise_runs_a_task
     );
 }

@@ -177,14 +177,14 @@ fn mypy(host: &Host) {
 
 on_every_host!(
     pytest_with_tmp_path_an_editable_install_and_a_pool,
-    pytest_with_a_server_of_its_own
+    pytest_with_a_server_of_its_own,
+    uv_run_pytest
 );
 
 mod more {
     use super::*;
 
     on_every_host_slowly!(
-        uv_run_pytest,
         pytest_writes_its_reports,
         an_editable_install_never_reaches_the_live_tree,
         bytecode_of_an_unclaimed_run_is_never_used,
