@@ -1,6 +1,7 @@
 //! Stamps, and when one can be trusted.
 
-use std::fs::{self, Metadata};
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,6 +9,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::AtFlags;
+use nix::sys::stat::{SFlag, fstatat};
 use nix::time::{ClockId, clock_gettime};
 use toolahead_model::{FileKind, Seen, Stamp, Timestamp};
 
@@ -31,6 +34,26 @@ pub fn stamp_of(metadata: &Metadata) -> Stamp {
         mtime: timestamp(metadata.mtime(), metadata.mtime_nsec()),
         ctime: timestamp(metadata.ctime(), metadata.ctime_nsec()),
     }
+}
+
+/// The stamp of an entry of an open folder.
+pub(crate) fn stamp_in(folder: &File, name: &OsStr) -> io::Result<Stamp> {
+    let found = fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
+    let kind = match SFlag::from_bits_truncate(found.st_mode) & SFlag::S_IFMT {
+        SFlag::S_IFREG => FileKind::File,
+        SFlag::S_IFDIR => FileKind::Directory,
+        SFlag::S_IFLNK => FileKind::Link,
+        _ => FileKind::Special,
+    };
+    Ok(Stamp {
+        kind,
+        device: found.st_dev as _,
+        inode: found.st_ino,
+        mode: (found.st_mode & 0o7777) as _,
+        size: found.st_size as u64,
+        mtime: timestamp(found.st_mtime, found.st_mtime_nsec),
+        ctime: timestamp(found.st_ctime, found.st_ctime_nsec),
+    })
 }
 
 fn timestamp(seconds: i64, nanoseconds: i64) -> Timestamp {

@@ -16,12 +16,14 @@ use toolahead_model::{FileKind, Input, Listing, Miss, Prepared, Seen, Stamp, Tim
 use crate::hash::checksum;
 use crate::listing::{entries, list};
 use crate::search::mentions;
-use crate::stamp::{coarse_now, lstat, observe, same_identity, stamp_of};
+use crate::stamp::{coarse_now, lstat, observe, same_identity, stamp_in, stamp_of};
 
 /// How long a new, empty file leaves a run alive: a shell makes `> log` before the call arrives.
 pub const REDIRECT_GRACE: Duration = Duration::from_millis(500);
 /// With fewer inputs a second thread costs more than it saves.
 const INPUTS_PER_THREAD: usize = 400;
+/// With more inputs of one folder in a row, opening it costs less than walking to each.
+const SIBLINGS_PER_FOLDER: usize = 4;
 
 /// Whether an agent's own sandbox creates an empty entry of this name while a command runs.
 pub fn is_placeholder(name: &OsStr) -> bool {
@@ -69,7 +71,16 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
         return Err(Miss::SandboxFailed("the trace is empty".to_owned()));
     }
     let excuses = Excuses { caller, output: &prepared.output.file, fresh_after: None };
-    let check_all = |inputs: &[Input]| inputs.iter().try_for_each(|input| check(input, &excuses));
+    let check_all = |inputs: &[Input]| {
+        let are_siblings = |one: &Input, next: &Input| {
+            split(&one.path).0.as_os_str() == split(&next.path).0.as_os_str()
+        };
+        inputs.chunk_by(are_siblings).try_for_each(|siblings| {
+            let folder =
+                siblings.get(SIBLINGS_PER_FOLDER).and_then(|it| open_folder(split(&it.path).0));
+            siblings.iter().try_for_each(|input| check(input, folder.as_ref(), &excuses))
+        })
+    };
     let threads = match prepared.inputs.len() / INPUTS_PER_THREAD {
         0 | 1 => 1,
         wanted => thread::available_parallelism().map_or(1, usize::from).min(wanted).min(8),
@@ -77,11 +88,19 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
     thread::scope(|scope| {
         let mut shares = prepared.inputs.chunks(prepared.inputs.len().div_ceil(threads));
         let own = shares.next().unwrap_or_default();
+        let leave_this_core = core_leaver();
         let others: Vec<_> = shares
             .map(|share| {
-                thread::Builder::new().spawn_scoped(scope, || check_all(share)).or(Err(share))
+                let work = move || {
+                    leave_this_core();
+                    check_all(share)
+                };
+                thread::Builder::new().spawn_scoped(scope, work).or(Err(share))
             })
             .collect();
+        if !others.is_empty() {
+            thread::yield_now();
+        }
         check_all(own)?;
         others.into_iter().try_for_each(|other| match other {
             Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -90,15 +109,45 @@ pub fn validate(prepared: &Prepared, caller: &Caller) -> Result<(), Miss> {
     })
 }
 
+/// In a virtual machine a new thread tends to queue behind its parent while other cores sleep.
+#[cfg(target_os = "linux")]
+fn core_leaver() -> impl Fn() + Copy {
+    use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+    let (parents, this_thread) = (sched_getcpu(), nix::unistd::Pid::from_raw(0));
+    move || {
+        let _ = sched_getaffinity(this_thread).and_then(|mut cores| {
+            cores.unset(parents?)?;
+            sched_setaffinity(this_thread, &cores)
+        });
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn core_leaver() -> impl Fn() + Copy {
+    || {}
+}
+
+/// The folder and the last name of an input. By bytes, since `Path` is slow to take apart.
+fn split(path: &Path) -> (&Path, &OsStr) {
+    let bytes = path.as_os_str().as_bytes();
+    let (folder, name) = bytes.split_at(memchr::memrchr(b'/', bytes).unwrap_or(0));
+    (Path::new(OsStr::from_bytes(folder)), OsStr::from_bytes(name.get(1..).unwrap_or_default()))
+}
+
 /// The first of `inputs` that no longer holds, by its stamp alone: a reason to start again, not evidence for a hit.
 pub fn changed_input<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Miss> {
     let caller = Caller::default();
     let fresh_after = Some(Timestamp(coarse_now().0 - REDIRECT_GRACE.as_nanos() as i128));
     let excuses = Excuses { caller: &caller, output: Path::new("/dev/null"), fresh_after };
-    inputs.into_iter().find_map(|input| check(input, &excuses).err())
+    inputs.into_iter().find_map(|input| check(input, None, &excuses).err())
 }
 
-fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
+/// `folder` holds the input, if it is open.
+fn check(
+    Input { path, seen }: &Input,
+    folder: Option<&File>,
+    excuses: &Excuses,
+) -> Result<(), Miss> {
     let changed = |how: &str| Miss::InputChanged(format!("{} {how}", path.display()));
     let failed = |error: io::Error| match error.kind() {
         io::ErrorKind::PermissionDenied => Miss::NoRight(format!("read {}", path.display())),
@@ -127,8 +176,12 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
         .then(|| open(path))
         .transpose()
         .map_err(failed)?;
-    let metadata = file.as_ref().map_or_else(|| fs::symlink_metadata(path), File::metadata);
-    let now = stamp_of(&metadata.map_err(failed)?);
+    let now = match (&file, folder) {
+        (Some(file), _) => file.metadata().map(|found| stamp_of(&found)),
+        (None, Some(folder)) => stamp_in(folder, split(path).1),
+        (None, None) => fs::symlink_metadata(path).map(|found| stamp_of(&found)),
+    };
+    let now = now.map_err(failed)?;
     if !same_identity(stamp, &now) {
         return Err(changed(if stamp.mode == now.mode {
             "was changed"
@@ -152,6 +205,10 @@ fn check(Input { path, seen }: &Input, excuses: &Excuses) -> Result<(), Miss> {
 fn open(path: &Path) -> io::Result<File> {
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     OpenOptions::new().read(true).custom_flags(flags.bits()).open(path)
+}
+
+fn open_folder(path: &Path) -> Option<File> {
+    OpenOptions::new().read(true).custom_flags(OFlag::O_DIRECTORY.bits()).open(path).ok()
 }
 
 fn check_listing(
