@@ -79,8 +79,15 @@ impl Site {
 
     /// Reports the end of a tool, and returns when the daemon has taken it in.
     fn report(&self, class: ToolClass, ok: bool) {
-        let kind =
-            EventKind::ToolEnd { id: String::new(), name: "tool".into(), class, ok: Some(ok) };
+        self.tell(EventKind::ToolEnd {
+            id: String::new(),
+            name: "tool".into(),
+            class,
+            ok: Some(ok),
+        });
+    }
+
+    fn tell(&self, kind: EventKind) {
         let mut daemon = self.connect();
         daemon.send(&Request::Event(Event { session: "test".into(), kind })).unwrap();
         daemon.ask(&Request::Stats).unwrap();
@@ -178,6 +185,23 @@ fn an_edit_starts_the_service_and_warms_its_routes() {
         site.lines_until("web/requests.log", "/the%20end"),
         ["/cart", "/moved", "/the%20end"]
     );
+}
+
+#[test]
+fn an_edit_in_the_shell_warms_its_page_too() {
+    let (site, _daemon) = Site::served(&format!("{SERVER}warm_routes = ['auto', '/end']"));
+    let command = "echo edited > cart.js && mv cart.js pages/";
+    site.world.sh("mkdir pages");
+    let class = ToolClass::Shell { command: command.into(), cwd: site.world.workspace() };
+    site.tell(EventKind::ToolStart { id: String::new(), name: "tool".into(), class });
+    // Until the watcher has reported the page by itself.
+    for _ in 0..2 {
+        let seen = site.world.stat("mutations");
+        site.world.sh(command);
+        wait_for("the watcher", || site.world.stat("mutations") > seen);
+    }
+    site.ran(command, true);
+    assert_eq!(site.lines_until("requests.log", "/end"), ["/cart", "/end"]);
 }
 
 #[test]

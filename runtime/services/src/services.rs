@@ -61,8 +61,7 @@ impl Services {
         Self(inner)
     }
 
-    /// Takes note of what the agent did. Changes seen only by a file watcher do not belong here:
-    /// a dev server writes files when it is warmed.
+    /// Takes note of what the agent did.
     pub fn observe(&self, event: &Event) {
         match &event.kind {
             EventKind::ToolStart { class: ToolClass::Shell { command, .. }, .. } => {
@@ -70,14 +69,18 @@ impl Services {
                 inner.start(&inner.required_by(command));
             }
             EventKind::ToolEnd { ok: Some(false), .. } => {}
-            EventKind::ToolEnd { class: ToolClass::Edit { paths }, .. } => {
-                self.current().edited(paths)
-            }
+            EventKind::ToolEnd { class: ToolClass::Edit { paths }, .. } => self.edited(paths),
             EventKind::ToolEnd { class: ToolClass::Shell { command, cwd }, .. } => {
                 self.current().learn(command, cwd)
             }
             _ => {}
         }
+    }
+
+    /// Only for the agent's own edits, not all that a watcher sees: a dev server writes files when
+    /// it is warmed.
+    pub fn edited(&self, paths: &[PathBuf]) {
+        self.current().edited(paths);
     }
 
     /// Starts what a predicted call requires.

@@ -31,6 +31,8 @@ pub struct Generations {
     /// What the last replay wrote, and until when the watcher's reports of that are no edits.
     replayed: (HashSet<PathBuf>, Option<Instant>),
     voided_in_a_row: u32,
+    /// What has changed during the agent's shell call, if that may be an edit such as `sed -i`.
+    pub by_shell: Option<Vec<PathBuf>>,
 }
 
 /// Changes that came close together. Nothing starts until the group is over.
@@ -54,6 +56,7 @@ impl Generations {
             counted: HashMap::new(),
             replayed: (HashSet::new(), None),
             voided_in_a_row: 0,
+            by_shell: None,
         }
     }
 
@@ -134,6 +137,9 @@ impl Engine {
         changes.edited.retain(|path| {
             !generations.is_echo(path) && generations.counted.get(path) != Some(&stamp(path))
         });
+        if let Some(paths) = &mut self.generations.by_shell {
+            paths.extend(changes.edited.iter().take(MOST_PATHS - paths.len()).cloned());
+        }
         if changes.edited.is_empty() && self.runs.is_empty() {
             return;
         }
@@ -146,6 +152,11 @@ impl Engine {
 
     /// A shell command ended, and may have changed what no watch covers.
     pub(super) fn shell_ended(&mut self, ran_checks: bool) {
+        let mut edited = self.generations.by_shell.take().unwrap_or_default();
+        edited.retain(|path| path.is_file());
+        if !edited.is_empty() {
+            self.handle.services.edited(&edited);
+        }
         let unwatched = !self.generations.watcher.is_complete() && !ran_checks;
         if unwatched || !self.runs.is_empty() {
             self.join_group(Pace::Keep).certain |= unwatched;

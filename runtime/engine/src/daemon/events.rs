@@ -24,6 +24,9 @@ impl Engine {
                 self.refresh_policy();
                 let Ok(line) = shell::parse(command) else { return };
                 let segments = self.segments(&line, cwd);
+                let may_edit =
+                    segments.is_empty() && self.policy.policy.declared(command).is_empty();
+                self.generations.by_shell = may_edit.then(Vec::new);
                 if !segments.is_empty() {
                     self.settle_changes();
                 }
