@@ -134,19 +134,32 @@ impl Predictor {
         guesses.into_iter().map(|(record, _)| record)
     }
 
-    /// What a user expects to run after a change whatever the odds: the check of a steady loop, one
-    /// that was just called for the first time, and one allowed by name that has had no chance yet.
-    /// A steady loop also opens a session, since an agent first looks at what fails.
+    /// Whether a user expects it to run whatever the odds.
     fn is_owed(&self, record: &Record, is_latest: bool) -> bool {
-        let is_new = record.calls == 1 && record.wasted == 0.0;
-        let is_untried = record.calls == 0 && self.suggested.contains(&record.check);
-        let is_steady = || record.frequency[0] >= STEADY * self.history.total_frequency(0);
-        let is_opening = self.session.was_prompted && !self.session.has_checked();
         record.wasted < PATIENCE
             && match self.session.changed_since_check {
-                true => is_untried || is_latest && (is_new || is_steady()),
-                false => is_opening && is_latest && record.calls > 1 && is_steady(),
+                true => self.follows_change(record, is_latest),
+                false => is_latest && self.opens_session(record),
             }
+    }
+
+    /// After a change: the check of a steady loop, one that was just called for the first time, and
+    /// one allowed by name that has had no chance yet.
+    fn follows_change(&self, record: &Record, is_latest: bool) -> bool {
+        let is_new = record.calls == 1 && record.wasted == 0.0;
+        let is_untried = record.calls == 0 && self.suggested.contains(&record.check);
+        is_untried || is_latest && (is_new || self.is_steady(record))
+    }
+
+    /// From a session's first prompt: the check of a steady loop, since an agent first looks at what
+    /// fails.
+    fn opens_session(&self, record: &Record) -> bool {
+        let is_opening = self.session.was_prompted && !self.session.has_checked();
+        is_opening && record.calls > 1 && self.is_steady(record)
+    }
+
+    fn is_steady(&self, record: &Record) -> bool {
+        record.frequency[0] >= STEADY * self.history.total_frequency(0)
     }
 
     fn is_eligible(&self, record: &Record, situation: &Situation<'_>) -> bool {
