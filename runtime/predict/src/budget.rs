@@ -9,10 +9,10 @@ const MOST_DEFAULT_SLOTS: usize = 3;
 
 /// With one slot, runs ahead may waste about this many seconds for each second of the agent's own
 /// checks. Each further slot holds worse guesses, so the allowance grows faster than the slots.
-const ALLOWANCE: f32 = 1.13;
-const ALLOWANCE_GROWTH: f32 = 1.15;
+const ALLOWANCE: f32 = 1.18;
+const ALLOWANCE_GROWTH: f32 = 1.19;
 /// With one slot and the allowance just used up, a guess must promise this many seconds a second.
-const BAR: f32 = 0.06;
+const BAR: f32 = 0.036;
 /// A new project starts as if it had kept to the allowance over this many seconds of checks.
 const OPENING_BALANCE: f32 = 300.0;
 /// What is left of the ledger after each call.
@@ -56,12 +56,14 @@ impl Ledger {
         self.wasted += seconds;
     }
 
-    /// The seconds that a guess must be expected to save for each second in a slot. Wrong guesses
+    /// The seconds that a guess must be expected to save for each second wasted. Wrong guesses
     /// raise it and restraint lowers it, which holds the waste near the allowance in any project.
     pub fn bar(&self, slots: usize) -> f32 {
         let slots = slots.max(1) as f32;
         let allowance = ALLOWANCE * slots.powf(ALLOWANCE_GROWTH);
         let used = (self.wasted / allowance + OPENING_BALANCE) / (self.checked + OPENING_BALANCE);
-        BAR / slots * used.powi(3).clamp(0.25, 4.0)
+        // Steeper above the allowance, or a project of quick checks would stay far beyond it.
+        let pressure = used.powi(if used > 1.0 { 6 } else { 3 });
+        BAR / slots * pressure.clamp(0.25, 7.0)
     }
 }

@@ -8,8 +8,12 @@ use crate::features::QUIET;
 use crate::history::Record;
 use crate::{Budget, Predictor};
 
-/// A run in progress gives up its slot only to a clearly better one.
-const LOYALTY: f32 = 1.5;
+/// A run in progress is given up only on clear evidence, since its head start goes with it.
+const LOYALTY: f32 = 2.5;
+/// Seconds of a check that is judged by its chance alone: about the usual lead.
+const USUAL_LENGTH: f32 = 5.0;
+/// A check that is quicker than this gains nothing more by it.
+const LEAST_LENGTH: f32 = 0.5;
 /// A check with this share of the latest calls is the agent's edit-test loop.
 const STEADY: f32 = 0.75;
 /// Seconds that the loop's check may waste between two calls before it has to earn its slot.
@@ -126,12 +130,26 @@ impl Predictor {
                 * estimate.yield_per_second(head_start.unwrap_or_default().as_secs_f32())
                 * if head_start.is_some() { LOYALTY } else { 1.0 };
             let is_latest = latest.is_some_and(|latest| latest.id == record.id);
-            if chance >= least && (worth >= bar || self.is_owed(record, is_latest)) {
+            let pays = worth * self.thrift(estimate.native) >= bar;
+            if chance >= least && (pays || self.is_owed(record, is_latest)) {
                 guesses.push((record, worth));
             }
         }
         guesses.sort_by(|a, b| b.1.total_cmp(&a.1));
         guesses.into_iter().map(|(record, _)| record)
+    }
+
+    /// Turns seconds saved for each second in a slot into seconds saved for each second wasted.
+    ///
+    /// A right guess saves no more than its lead, while a wrong one runs on until the next change,
+    /// so a long check needs a better chance than a quick one. That holds less while the agent waits
+    /// for a check: the wait adds to the lead of the next. The numbers suit recorded sessions.
+    fn thrift(&self, seconds: f32) -> f32 {
+        let brevity = USUAL_LENGTH / seconds.max(LEAST_LENGTH);
+        match self.session.calling {
+            None => brevity.powf(0.6),
+            Some(_) => 1.4 * brevity.powf(0.4),
+        }
     }
 
     /// Whether a user expects it to run whatever the odds.

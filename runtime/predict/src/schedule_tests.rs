@@ -4,6 +4,7 @@ use proptest::test_runner::RngSeed;
 use toolahead_model::Usage;
 
 use super::*;
+use crate::budget::Ledger;
 use crate::{History, Observation, Outcome, Settings};
 
 const ONE_SLOT: Budget = Budget { slots: 1, cores: 2 };
@@ -158,6 +159,89 @@ fn a_loop_of_two_checks_takes_one_slot_in_turn() {
         started.sort();
         assert_eq!(started, ["pytest -q", "ruff check"], "round {round}");
     }
+}
+
+#[test]
+fn a_long_check_needs_a_better_chance_than_a_quick_one() {
+    let starts = |waste, seconds| {
+        let mut desk = Desk::default();
+        for _ in 0..10 {
+            desk.edit("a.c");
+            desk.ran("denied", 1.0);
+            desk.ran("make test", seconds);
+        }
+        desk.tell(Observation::Dropped { check: check("denied"), wall: secs(waste) });
+        desk.edit("a.c");
+        desk.starts(ONE_SLOT) == ["make test"]
+    };
+    assert_eq!([starts(0.0, 2.0), starts(0.0, 100.0)], [true, true]);
+    assert_eq!([starts(1e4, 2.0), starts(1e4, 100.0)], [true, false]);
+}
+
+#[test]
+fn length_counts_for_less_while_the_agent_waits_for_a_check() {
+    let mut desk = Desk::default();
+    let thrift = |desk: &Desk| [1.0, 60.0].map(|seconds| desk.predictor.thrift(seconds));
+    let [quick, long] = thrift(&desk);
+    desk.tell(Observation::Called(check("make lint")));
+    let [quick_waiting, long_waiting] = thrift(&desk);
+    assert!(long_waiting > 2.0 * long && quick_waiting < 1.1 * quick);
+}
+
+#[test]
+fn a_run_in_progress_goes_on_at_odds_that_would_not_start_it() {
+    let mut desk = Desk::default();
+    desk.ran("pytest", 20.0);
+    desk.ran("pytest", 20.0);
+    desk.tell(Observation::Dropped { check: check("pytest"), wall: secs(PATIENCE.into()) });
+    let mut starts = || {
+        desk.edit("a.py");
+        !desk.starts(ONE_SLOT).is_empty()
+    };
+    assert!(starts() && (0..100).any(|_| !starts()));
+    assert_eq!(desk.plan(ONE_SLOT, AgentLoad::Idle, &[check("pytest")]), Plan::default());
+}
+
+#[test]
+fn length_does_not_cost_the_likelier_check_its_slot() {
+    let mut desk = Desk::default();
+    for round in 0..12 {
+        desk.edit("a.c");
+        if round % 2 == 0 {
+            desk.ran("make lint", 1.0);
+        }
+        desk.ran("make test", 60.0);
+    }
+    desk.edit("a.c");
+    assert_eq!(desk.starts(THREE_SLOTS), ["make test", "make lint"]);
+}
+
+#[test]
+fn a_steady_loop_runs_ahead_however_long_its_check_and_however_high_the_bar() {
+    let mut desk = Desk::default();
+    desk.ran("pytest", 600.0);
+    desk.tell(Observation::Dropped { check: check("ruff"), wall: secs(1e6) });
+    for round in 0..20 {
+        desk.edit("a.py");
+        assert_eq!(desk.starts(ONE_SLOT), ["pytest"], "round {round}");
+        desk.ran("pytest", 600.0);
+    }
+    desk.tell(Observation::SessionStart);
+    assert_eq!(desk.starts(ONE_SLOT), [""; 0]);
+    desk.tell(Observation::TurnStart);
+    assert_eq!(desk.starts(ONE_SLOT), ["pytest"]);
+}
+
+#[test]
+fn the_bar_rises_faster_above_the_allowance_than_it_falls_below() {
+    let bar = |wasted| {
+        let mut ledger = Ledger::default();
+        ledger.called(10_000.0);
+        ledger.wasted(wasted);
+        ledger.bar(1) / Ledger::default().bar(1)
+    };
+    let [below, above] = [9_500.0, 14_000.0].map(bar);
+    assert!((0.5..1.0).contains(&below) && above > 2.0, "{below} and {above}");
 }
 
 #[test]
