@@ -125,6 +125,8 @@ impl Twins {
         let text = format!("#!/bin/sh\n{}$PAUSE\n{}", half(), half());
         let timing = dice.below(5);
         let text = text.replace("$PAUSE", if timing == 0 { "$GATE; true" } else { "" });
+        // The kernel refuses to write a file while a run ahead is starting it.
+        let _ = std::fs::remove_file(self.subject.path(script));
         self.subject.write(script, &text);
         self.bare.write(script, &text);
         self.log.push(format!("timing {timing} of {script}:\n{text}"));

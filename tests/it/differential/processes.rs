@@ -137,6 +137,22 @@ fn a_seccomp_listener_of_its_own(host: &Host) {
     never_replays(host, FILTER, "LISTEN=1 ../outside/filter echo filtered");
 }
 
+/// As under WSL 2, where a second listener is refused and so every call must stop.
+fn a_daemon_below_a_seccomp_listener(host: &Host) {
+    let listen = "import ctypes, os, platform, signal, struct, sys
+libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
+call, program = {'x86_64': 317, 'aarch64': 277}[platform.machine()], struct.pack('HP', 1, ctypes.addressof(allow))
+libc.prctl(38, 1, 0, 0, 0)
+assert libc.syscall(call, 1, 8, program) > 0 and libc.syscall(call, 1, 8, program) < 0
+if os.fork() == 0:
+    libc.prctl(1, signal.SIGKILL)
+    signal.pause()
+os.execvp(sys.argv[1], sys.argv[1:])";
+    let mut host = host.clone();
+    host.wrapper.extend(["python3", "-BSc", listen].map(Into::into));
+    super::voided_by(&host, "echo one > a", "cat a; realpath .", "echo two > a");
+}
+
 fn a_caller_that_may_not_open_sockets(host: &Host) {
     differential(host, |play| {
         prepare(
@@ -229,6 +245,7 @@ on_every_host!(
     a_tracer_of_its_own,
     a_namespace_of_its_own,
     a_seccomp_listener_of_its_own,
+    a_daemon_below_a_seccomp_listener,
     a_caller_that_may_not_open_sockets,
     a_process_that_hides_its_memory,
     a_write_to_its_own_settings_in_proc,
