@@ -46,7 +46,8 @@ pub(super) fn search_path() -> Vec<PathBuf> {
 
 /// The folders that the commands of a test must be able to reach.
 pub(super) fn needed_folders() -> Vec<PathBuf> {
-    let mut folders = vec![repository().to_owned(), tools_folder()];
+    let mut folders =
+        vec![repository().to_owned(), env!("CARGO_TARGET_TMPDIR").into(), tools_folder()];
     folders.extend(rustup_home());
     folders.extend(search_path());
     folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect()

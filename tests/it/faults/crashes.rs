@@ -161,7 +161,10 @@ fn state_files_cut_short(host: &Host) {
             assert_recovered(play);
 
             play.with_toolahead(|play| {
-                play.sh(&format!("find ~/.toolahead -type f -exec truncate -s {size} {{}} +"));
+                // The last run's files may be on their way out.
+                play.sh(&format!(
+                    "find ~/.toolahead -type f -exec truncate -cs {size} {{}} + || :"
+                ));
             });
             play.either(T);
         });

@@ -29,6 +29,8 @@ test("even", () => {
         project(play, "vitest run");
         play.vary_contents(r"/results\.json$");
         play.write("number.test.mjs", test);
+        // It would name a test that a busy machine made slow.
+        play.write("vitest.config.mjs", "export default { test: { slowTestThreshold: 1e9 } };\n");
         edit_test_loop(play, &["npm test"], |play, number| {
             play.write("number.mjs", format!("export const number = {number};\n"));
         });
@@ -76,9 +78,15 @@ fn pnpm_bun_and_tsx(host: &Host) {
             "b.test.ts",
             "import { test } from 'bun:test';\ntest('b', () => console.log('first'));\n",
         );
-        assert!(
-            hits_twice(play, "bun test", "sed -i s/first/second/ b.test.ts").contains("second")
-        );
+        for word in ["first", "second"] {
+            play.sh(&format!("sed -i s/first/{word}/ b.test.ts"));
+            play.ahead("bun test");
+            let (ran, hit) = play.attempt("bun test");
+            assert!(ran.out().contains(word), "{ran:?}");
+            // bun lists each folder above the project, and in one of them other tests come and go.
+            let beside = regex::Regex::new(r"/ta-\w+ (left|appeared in) a listed").unwrap();
+            assert!(hit != Some(false) || beside.is_match(&play.why()), "{}", play.why());
+        }
 
         // tsx listens on a Unix socket in temp.
         play.write("c.ts", "const word: string = 'first';\nconsole.log(word);\n");
