@@ -6,6 +6,7 @@ from statistics import median
 import scale
 import tracing
 from figures import OURS, WITHOUT, Row, bounded_ratio
+from suites import Suite
 
 
 def prepare(quick: bool) -> None:
@@ -23,8 +24,12 @@ def measure(quick: bool) -> Iterator[Row]:
     yield Row(name, "ms", {OURS: starts}, "150 ms or less", met)
 
     for suite in tracing.SUITES:
-        costs = tracing.costs(suite, 1 if quick else 2, "shadow")
-        cpus = {contender: [cost.cpu for cost in each] for contender, each in costs.items()}
-        if min(cpus[OURS]) < min(cpus[WITHOUT]) / 2:
-            raise RuntimeError(f"the run's CPU time was not all counted: {cpus}")
-        yield bounded_ratio(f"Shadow view: CPU of {suite}", cpus, 1.5)
+        yield cpu_of(suite, tracing.rounds_of(suite, quick))
+
+
+def cpu_of(suite: Suite, rounds: int) -> Row:
+    costs = tracing.costs(suite, rounds, "shadow")
+    cpus = {contender: [cost.cpu for cost in each] for contender, each in costs.items()}
+    if min(cpus[OURS]) < min(cpus[WITHOUT]) / 2:
+        raise RuntimeError(f"the run's CPU time was not all counted: {cpus}")
+    return bounded_ratio(f"Shadow view: CPU of {suite}", cpus, 1.5)
