@@ -26,7 +26,10 @@ def dev_server(quick: bool) -> Iterator[Row]:
     cold = partial(wait, services.Trial.cold)
     # The first start reads Next.js from disk, which would make the cold wait look longer.
     cold()
-    modes = {"start": "the server started with the session", "mutation": "the edit starts the server"}
+    modes = {
+        "start": "the server started with the session",
+        "mutation": "the edit starts the server",
+    }
     variants = {mode: partial(wait, partial(services.Trial.ahead, prewarm=mode)) for mode in modes}
     samples = alternate(1 if quick else 5, {**variants, WITHOUT: cold})
     for mode, meaning in modes.items():

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::differential::T;
 use crate::support::gate::{descendants, process_field};
-use crate::support::{Daemon, Host, Run, World, number_from};
+use crate::support::{Daemon, Host, Run, World, number_from, wait_for};
 
 #[derive(Debug)]
 struct Footprint {
@@ -57,10 +57,14 @@ fn memory_descriptors_and_disk_stay_flat() {
         }
     }
     assert!(world.stat("hits") > rounds / 2);
-    let (early, late) = (&samples[1], samples.last().unwrap());
-    assert!(late.memory_kb <= early.memory_kb + 2048);
-    assert!(late.disk_kb <= early.disk_kb + 128);
-    assert!(late.descriptors <= early.descriptors + 4);
-    assert!(late.threads <= early.threads + 4);
-    assert!(late.processes <= early.processes + 1);
+    let early = &samples[1];
+    // The last runs may still be leaving.
+    wait_for("a footprint like the early one", || {
+        let late = footprint(&world, &daemon);
+        late.memory_kb <= early.memory_kb + 2048
+            && late.disk_kb <= early.disk_kb + 128
+            && late.descriptors <= early.descriptors + 4
+            && late.threads <= early.threads + 4
+            && late.processes <= early.processes + 1
+    });
 }

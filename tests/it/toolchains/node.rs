@@ -78,13 +78,13 @@ fn pnpm_bun_and_tsx(host: &Host) {
             "b.test.ts",
             "import { test } from 'bun:test';\ntest('b', () => console.log('first'));\n",
         );
+        // bun lists each folder above the project, and in one of them other tests come and go.
+        let beside = regex::Regex::new(r"/ta-\w+ (left|appeared in) a listed").unwrap();
         for word in ["first", "second"] {
             play.sh(&format!("sed -i s/first/{word}/ b.test.ts"));
             play.ahead("bun test");
             let (ran, hit) = play.attempt("bun test");
             assert!(ran.out().contains(word), "{ran:?}");
-            // bun lists each folder above the project, and in one of them other tests come and go.
-            let beside = regex::Regex::new(r"/ta-\w+ (left|appeared in) a listed").unwrap();
             assert!(hit != Some(false) || beside.is_match(&play.why()), "{}", play.why());
         }
 
