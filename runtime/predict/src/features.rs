@@ -157,6 +157,7 @@ impl<'a> Evidence<'a> {
             ("aims at file", flag(aim == Some(Aim::File))),
             ("aims at folder", flag(aim == Some(Aim::Folder))),
             ("aims elsewhere", flag(aim == Some(Aim::Elsewhere))),
+            ("covered by its chain", (1.05 - record.covered).ln()),
             ("words", (record.check.argv.len().min(16) as f32).ln()),
             ("in latest's folder", like_latest(|a, b| a.check.dir == b.check.dir)),
             (

@@ -1,5 +1,7 @@
 //! What is learned about a project, across agent sessions.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use toolahead_model::{Check, Streams};
 
@@ -13,6 +15,8 @@ const MOST_CHECKS: usize = 256;
 const LONGEST_CHECK: usize = 2048;
 /// How much of a check's frequency is left after each call: a short and a long memory.
 const DECAYS: [f32; 2] = [0.7, 0.995];
+/// The weight of the latest call in [`Record::covered`].
+const COVER_WEIGHT: f32 = 0.3;
 
 /// Names a check for as long as the history holds it. Never used again.
 pub(crate) type Id = u64;
@@ -30,6 +34,10 @@ pub(crate) struct Record {
     /// Sessions in which it was called.
     pub sessions: u32,
     pub failed: bool,
+    /// The share of its recent calls that needed no guess: it came late enough in a chain to finish
+    /// while the earlier checks ran.
+    #[serde(default)]
+    pub covered: f32,
     /// The layout of its latest call.
     pub streams: Option<Streams>,
     /// Seconds run ahead for nothing since its latest call.
@@ -47,6 +55,9 @@ pub struct History {
     /// The number of the latest session that ran a check.
     pub(crate) session: u64,
     next_id: Id,
+    /// Above zero while the agent is known to run checks twice on the same files.
+    #[serde(default)]
+    pub(crate) repeats: u32,
     pub(crate) slowdown: UsualSlowdown,
     pub(crate) ledger: Ledger,
 }
@@ -108,6 +119,7 @@ impl History {
             session: 0,
             sessions: 0,
             failed: false,
+            covered: 0.0,
             streams: None,
             wasted: 0.0,
             cost: Cost::default(),
@@ -136,8 +148,31 @@ impl History {
         }
     }
 
+    /// Learns from a call that was announced `notice` before it came. Says whether that covered it.
+    pub(crate) fn ran(
+        &mut self,
+        check: &Check,
+        ok: bool,
+        wall: Option<Duration>,
+        notice: Duration,
+    ) -> Option<(Id, bool)> {
+        let slowdown = self.slowdown.get();
+        let record = self.called(check)?;
+        record.failed = !ok;
+        if let Some(wall) = wall {
+            record.cost.ran_normally(wall.as_secs_f32());
+        }
+        let native = record.cost.estimate(slowdown).native;
+        let is_covered = notice.as_secs_f32() > 0.9 * native;
+        let weight = COVER_WEIGHT.max(1.0 / record.calls as f32);
+        record.covered += weight * (f32::from(u8::from(is_covered)) - record.covered);
+        let id = record.id;
+        self.ledger.called(native);
+        Some((id, is_covered))
+    }
+
     /// Counts a call, and makes its check the most recent.
-    pub(crate) fn called(&mut self, check: &Check) -> Option<&mut Record> {
+    fn called(&mut self, check: &Check) -> Option<&mut Record> {
         let place = self.admit(check)?;
         self.records[..=place].rotate_right(1);
         for record in &mut self.records {

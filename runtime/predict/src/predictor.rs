@@ -102,23 +102,16 @@ impl Predictor {
                 self.session.filled.iter().for_each(|filled| self.history.admit_filled(filled));
             }
             Observation::Announced(chain) => {
-                session.announce(chain);
+                session.announce(now, chain);
                 self.forget_uncalled();
             }
             Observation::Called(check) => {
-                session.called(check);
+                session.called(now, check);
                 for later in session.announced.iter().filter(|_| session.chain_is_running) {
                     history.admit(later);
                 }
             }
-            Observation::Ran { check, ok, wall } => {
-                session.ran(now, &check, ok, history);
-                if let Some((record, wall)) = history.record_mut(&check).zip(wall) {
-                    record.cost.ran_normally(wall.as_secs_f32());
-                }
-                let native = history.estimate(&check).map_or(0.0, |estimate| estimate.native);
-                history.ledger.called(native);
-            }
+            Observation::Ran { check, ok, wall } => session.ran(now, &check, ok, wall, history),
             Observation::RanAhead { check, usage, outcome } => {
                 let History { records, slowdown, .. } = history;
                 let Some(record) = records.iter_mut().find(|record| record.check == check) else {

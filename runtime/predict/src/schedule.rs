@@ -9,7 +9,7 @@ use crate::history::Record;
 use crate::{Budget, Predictor};
 
 /// A run in progress is given up only on clear evidence, since its head start goes with it.
-const LOYALTY: f32 = 2.5;
+const LOYALTY: f32 = 3.2;
 /// Seconds of a check that is judged by its chance alone: about the usual lead.
 const USUAL_LENGTH: f32 = 5.0;
 /// A check that is quicker than this gains nothing more by it.
@@ -148,7 +148,7 @@ impl Predictor {
         let brevity = USUAL_LENGTH / seconds.max(LEAST_LENGTH);
         match self.session.calling {
             None => brevity.powf(0.6),
-            Some(_) => 1.4 * brevity.powf(0.4),
+            Some(_) => 1.4 * brevity.powf(0.3),
         }
     }
 

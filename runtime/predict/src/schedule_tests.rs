@@ -260,6 +260,39 @@ fn what_just_failed_comes_before_what_is_usual() {
 }
 
 #[test]
+fn a_failed_check_runs_ahead_again_only_for_an_agent_that_repeats_it() {
+    for repeats in [true, false] {
+        let mut desk = Desk::default();
+        for _ in 0..10 {
+            desk.edit("a.py");
+            (0..=u8::from(repeats)).for_each(|_| desk.ended("pytest", false, Some(20.0)));
+        }
+        desk.edit("a.py");
+        desk.ended("pytest", false, Some(20.0));
+        assert_eq!(desk.starts(ONE_SLOT).len(), usize::from(repeats));
+        desk.ran("pytest", 20.0);
+        assert_eq!(desk.starts(ONE_SLOT), [""; 0]);
+    }
+}
+
+#[test]
+fn a_chains_later_check_is_guessed_only_if_the_earlier_leave_it_too_little_time() {
+    let chance_of_second = |seconds| {
+        let mut desk = Desk::default();
+        for _ in 0..10 {
+            desk.edit("a.py");
+            desk.tell(Observation::Announced(vec![check("ruff"), check("pytest")]));
+            desk.ran("ruff", 2.0);
+            desk.ran("pytest", seconds);
+        }
+        desk.edit("a.py");
+        let mut chances = desk.predictor.chances(desk.now);
+        chances.find(|(record, _)| record.check == check("pytest")).unwrap().1
+    };
+    assert!(chance_of_second(2.0) < chance_of_second(20.0) / 5.0);
+}
+
+#[test]
 fn an_edit_picks_the_tests_of_its_own_package() {
     let mut desk = Desk::default();
     for package in ["api", "api", "db", "api", "db", "db"] {

@@ -16,6 +16,8 @@ const LONGEST_PATH: usize = 512;
 const MOST_FILLED: usize = 2;
 /// Bounds what a session gathers when no change comes.
 const MOST_PENDING: usize = 64;
+/// Calls for which one repeat of a check on the same files lets us expect another.
+const REPEATS_MEMORY: u32 = 200;
 
 /// The latest thing that the agent did, looks aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,9 @@ pub(crate) struct Session {
     pub announced: Vec<Check>,
     /// Whether its first check has been called, which shows that the agent's rules let it through.
     pub chain_is_running: bool,
+    announced_at: Duration,
+    /// How long before its call the latest check was announced, if it was a chain's later one.
+    notice: Duration,
     /// The check that the agent is waiting for.
     pub calling: Option<Check>,
     /// Checks that have run, ahead or for the agent, on the files as they are now.
@@ -76,13 +81,14 @@ impl Session {
 
     pub fn turn_started(&mut self, now: Duration) {
         self.was_prompted = true;
-        self.announce(Vec::new());
+        self.announce(now, Vec::new());
         self.spent.clear();
         (self.phase, self.has_looked, self.edited_in_turn) = (Phase::Prompted, false, false);
         self.arrive(now);
     }
 
-    pub fn announce(&mut self, mut chain: Vec<Check>) {
+    pub fn announce(&mut self, now: Duration, mut chain: Vec<Check>) {
+        self.announced_at = now;
         chain.truncate(MOST_PENDING);
         self.chain_is_running = false;
         self.calling = chain.first().cloned();
@@ -92,7 +98,9 @@ impl Session {
         self.announced = chain;
     }
 
-    pub fn called(&mut self, check: Check) {
+    pub fn called(&mut self, now: Duration, check: Check) {
+        let since = if self.is_in_running_chain(&check) { self.announced_at } else { now };
+        self.notice = now.saturating_sub(since);
         self.chain_is_running |= self.announced.first() == Some(&check);
         self.announced.retain(|later| *later != check);
         self.spend(check.clone());
@@ -143,22 +151,37 @@ impl Session {
         }
     }
 
-    pub fn ran(&mut self, now: Duration, check: &Check, ok: bool, history: &mut History) {
+    /// `wall` is the check's duration if it ran normally.
+    pub fn ran(
+        &mut self,
+        now: Duration,
+        check: &Check,
+        ok: bool,
+        wall: Option<Duration>,
+        history: &mut History,
+    ) {
         self.calling = None;
         self.announced.retain(|later| later != check);
         self.spend(check.clone());
         if !self.has_checked() {
             history.session = history.session.wrapping_add(1);
         }
-        let Some(record) = history.called(check) else { return };
-        record.failed = !ok;
-        let (id, tallies) = (record.id, &mut history.tallies);
+        let notice = std::mem::take(&mut self.notice);
+        let Some((id, is_covered)) = history.ran(check, ok, wall, notice) else { return };
+        let is_repeat = self.round.contains(&id);
+        history.repeats =
+            if is_repeat { REPEATS_MEMORY } else { history.repeats.saturating_sub(1) };
+        // It may want another part of the failure's output.
+        if !ok && history.repeats > 0 {
+            self.spent.remove(check);
+        }
+        let tallies = &mut history.tallies;
 
         for cue in self.moments.drain(..) {
             tallies.open(&cue);
             tallies.follow(&cue);
         }
-        for cue in self.sequence_cues(None).iter().flatten() {
+        for cue in self.sequence_cues(None).iter().flatten().filter(|_| !is_covered) {
             tallies.open(cue);
             tallies.credit(cue, id);
         }
@@ -173,7 +196,7 @@ impl Session {
             self.round_cues.iter().for_each(|cue| tallies.open(cue));
         }
         if !self.round.contains(&id) && self.round.len() < MOST_PENDING {
-            self.round_cues.iter().for_each(|cue| tallies.credit(cue, id));
+            self.round_cues.iter().filter(|_| !is_covered).for_each(|cue| tallies.credit(cue, id));
             tallies.open(&Cue::Beside(id));
             self.round_cues.push(Cue::Beside(id));
             self.round.push(id);

@@ -24,10 +24,10 @@ pub struct Lessons {
     pub check: Vec<Lesson>,
 }
 
-/// The checks that are called before the next change.
+/// The checks that open a call before the next change. A chain's later ones need no guess.
 fn coming(steps: &[Step]) -> Vec<&Check> {
     let last = steps.iter().position(|step| step.change.is_some()).map_or(steps.len(), |at| at + 1);
-    steps[..last].iter().filter(|step| !step.mixed).flat_map(|step| &step.checks).collect()
+    steps[..last].iter().filter(|step| !step.mixed).filter_map(|step| step.checks.first()).collect()
 }
 
 /// The lessons of one project's sessions.
@@ -51,7 +51,8 @@ pub fn lessons(sessions: &[Vec<Step>]) -> Lessons {
                 }
                 since = quiet;
             }
-            now += Duration::from_secs_f64(step.think + step.took);
+            now += Duration::from_secs_f64(until);
+            predictor.observe(now, Observation::Announced(step.checks.clone()));
             let native = step.took / step.checks.len().max(1) as f64;
             for (done, check) in step.checks.iter().enumerate() {
                 predictor.observe(now, Observation::Called(check.clone()));
@@ -60,14 +61,10 @@ pub fn lessons(sessions: &[Vec<Step>]) -> Lessons {
                     lessons.add_moment(&predictor, now, &coming(rest), native);
                     lessons.add_checks(&predictor, now, &coming(rest), native);
                 }
-                predictor.observe(
-                    now,
-                    Observation::Ran {
-                        check: check.clone(),
-                        ok: step.ok,
-                        wall: Some(Duration::from_secs_f64(native)),
-                    },
-                );
+                let wall = Duration::from_secs_f64(native);
+                now += wall;
+                let ran = Observation::Ran { check: check.clone(), ok: step.ok, wall: Some(wall) };
+                predictor.observe(now, ran);
             }
             match &step.change {
                 Some(paths) => predictor.observe(now, Observation::Changed(paths.clone())),

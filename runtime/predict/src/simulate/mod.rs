@@ -1,5 +1,6 @@
 //! Plays recorded sessions through the predictor and the scheduler. Nothing is executed.
 
+mod checkout;
 mod claude;
 mod codex;
 mod lessons;
@@ -28,6 +29,8 @@ pub struct Step {
     pub took: f64,
     pub turn_start: bool,
     pub ok: bool,
+    /// The worktree that it shows the agent to work in, which its paths are relative to.
+    pub checkout: Option<String>,
     /// The checks in it, in order. They share `took` evenly.
     pub checks: Vec<Check>,
     /// Whether the same call does something else that a check could depend on. It then never hits.

@@ -17,6 +17,9 @@ const EXPIRY: f64 = 300.0;
 /// Seconds charged for a run of a check that the agent never timed.
 const UNTIMED: f64 = 3.0;
 
+/// The share of a check that is taken to be kernel time, which the daemon cannot tell from overhead.
+const KERNEL_SHARE: f64 = 0.1;
+
 /// What a saving does to the calls after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
@@ -151,6 +154,7 @@ impl<'a> World<'a> {
     fn session(&mut self, steps: &'a [Step]) {
         self.totals.sessions += 1;
         self.tell(Observation::SessionStart);
+        let mut checkout = "";
         for (place, step) in steps.iter().enumerate() {
             self.totals.calls += 1;
             self.totals.wall += step.think + step.took;
@@ -159,21 +163,27 @@ impl<'a> World<'a> {
                 self.tell(Observation::TurnStart);
             }
             self.pass(step.think);
+            if let Some(other) = step.checkout.as_deref().filter(|other| *other != checkout) {
+                checkout = other;
+                self.change(Vec::new());
+            }
             if step.checks.is_empty() {
                 self.pass(step.took);
             } else {
                 self.chain(step);
             }
             match &step.change {
-                Some(paths) => {
-                    self.drop_runs(|_| true);
-                    self.tell(Observation::Changed(paths.clone()));
-                }
+                Some(paths) => self.change(paths.clone()),
                 None if step.checks.is_empty() => self.tell(Observation::Looked),
                 None => {}
             }
         }
         self.drop_runs(|_| true);
+    }
+
+    fn change(&mut self, paths: Vec<String>) {
+        self.drop_runs(|_| true);
+        self.tell(Observation::Changed(paths));
     }
 
     fn chain(&mut self, step: &'a Step) {
@@ -192,7 +202,7 @@ impl<'a> World<'a> {
                     self.totals.saved += native - waited;
                     self.pass(waited);
                     if !run.has_ended {
-                        self.tell(run.ended());
+                        self.tell(run.ended(self.options.slowdown));
                     }
                     if self.options.clock == Clock::Recorded {
                         self.pass(native - waited);
@@ -240,7 +250,7 @@ impl<'a> World<'a> {
             self.now = going.chain(review.map(|at| at.as_secs_f64() + 1e-3)).fold(until, f64::min);
             for run in self.runs.iter_mut().filter(|run| !run.has_ended && run.ends <= self.now) {
                 run.has_ended = true;
-                self.predictor.observe(duration(self.now), run.ended());
+                self.predictor.observe(duration(self.now), run.ended(self.options.slowdown));
             }
         }
     }
@@ -295,12 +305,13 @@ impl<'a> World<'a> {
 }
 
 impl Run {
-    fn ended(&self) -> Observation {
-        let wall = duration(self.ends - self.started);
+    fn ended(&self, slowdown: f64) -> Observation {
+        let seconds = self.ends - self.started;
+        let (wall, native) = (duration(seconds), seconds / slowdown);
+        let most_overhead = duration(seconds - native * (1.0 - KERNEL_SHARE));
         Observation::RanAhead {
             check: self.check.clone(),
-            // The traces do not say, so the sandbox may be to blame for any of it.
-            usage: Usage { wall, cpu: wall, most_overhead: wall },
+            usage: Usage { wall, cpu: wall, most_overhead },
             outcome: Outcome::Clean,
         }
     }

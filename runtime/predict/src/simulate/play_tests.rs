@@ -46,6 +46,15 @@ fn every_change_voids_a_run_and_its_time_is_waste() {
 }
 
 #[test]
+fn a_worktree_has_the_projects_history_and_none_of_its_runs() {
+    let pytest = || run(4.0, 3.0, &["pytest"]);
+    let within = |step| Step { checkout: Some("a".to_owned()), ..step };
+    let hits = |steps: [Step; 3]| play(&[steps.into()], &Options::with_slots(1)).hits;
+    assert_eq!(hits([pytest(), within(edit(1.0)), within(pytest())]), 1);
+    assert_eq!(hits([pytest(), edit(1.0), within(pytest())]), 0);
+}
+
+#[test]
 fn a_call_that_also_edits_never_hits() {
     let mixed = Step { mixed: true, ..run(4.0, 2.0, &["pytest"]) };
     let totals = play(&rounds(&[edit(1.0), mixed], 3), &Options::with_slots(3));

@@ -16,14 +16,10 @@ fn at(second: u32) -> String {
 /// What each format below records: a failing test, an edit, and after a new prompt the test again.
 fn session() -> Vec<Step> {
     let checks = vec![Check { dir: String::new(), argv: vec!["pytest".to_owned()] }];
-    let test = Step { think: 2.0, took: 5.0, turn_start: true, checks, ..Step::default() };
-    let edit = Step {
-        think: 3.0,
-        took: 1.0,
-        ok: true,
-        change: Some(vec!["a.py".to_owned()]),
-        ..Step::default()
-    };
+    let here = Step { checkout: Some(String::new()), ..Step::default() };
+    let test = Step { think: 2.0, took: 5.0, turn_start: true, checks, ..here.clone() };
+    let edit =
+        Step { think: 3.0, took: 1.0, ok: true, change: Some(vec!["a.py".to_owned()]), ..here };
     vec![test.clone(), edit, Step { ok: true, ..test }]
 }
 
@@ -38,6 +34,27 @@ fn a_trace_reads_the_same_with_a_bom_crlf_and_a_torn_last_line() {
         reader.finish(),
         Recording { steps: session(), damaged_lines: 1, ..Recording::default() }
     );
+}
+
+#[test]
+fn paths_in_a_worktree_are_relative_to_it() {
+    let run = |command, cwd| json!({"tool": "run", "command": command, "cwd": cwd, "tool_ms": 1});
+    let edit = |path| json!({"tool": "edit", "path": path, "ok": true, "tool_ms": 1});
+    let cases = [
+        (run("cd src && pytest", "/w/.worktrees/a"), Some(".worktrees/a"), Some("src")),
+        (run("cd /home/u/a && pytest", "/w"), Some("/home/u/a"), Some("")),
+        (run("pytest", "/tmp/a"), None, Some("/tmp/a")),
+        (run("ls", "/w/.claude/worktrees/a/src"), Some(".claude/worktrees/a"), None),
+        (run("ls", "/w"), None, None),
+        (edit("/home/u/w.worktrees/a/b.py"), Some("/home/u/w.worktrees/a"), Some("b.py")),
+        (edit("/home/u/a/b.py"), None, Some("/home/u/a/b.py")),
+    ];
+    for (call, checkout, path) in cases {
+        let step = read(std::slice::from_ref(&call)).steps.remove(0);
+        let dirs = step.checks.iter().map(|check| &check.dir);
+        let named = dirs.chain(step.change.iter().flatten()).next().map(String::as_str);
+        assert_eq!((step.checkout.as_deref(), named), (checkout, path), "{call}");
+    }
 }
 
 #[test]

@@ -63,7 +63,8 @@ pub(super) fn below(workspace: &Path, path: &Path) -> String {
 
 /// The checks, `mixed` and `change` of a call.
 pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
-    let Ok(parsed) = shell::parse(line) else {
+    // Sessions recorded on Windows have PowerShell's name for it.
+    let Ok(parsed) = shell::parse(&line.replace("Set-Location ", "cd ")) else {
         return Step { change: Some(Vec::new()), ..Step::default() };
     };
     let mut step = Step::default();

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::Step;
+use super::checkout::{self, is_in_a_home};
 use super::shell_call::{self, below};
 use crate::edited::Edited;
 
@@ -50,11 +51,9 @@ impl ToolCall {
     pub fn step(&self, workspace: &Path) -> Step {
         const YEAR_MS: f64 = 365.0 * 86_400e3;
         let seconds = |ms: Option<f64>| ms.unwrap_or(0.0).clamp(0.0, YEAR_MS) / 1e3;
+        let cwd = workspace.join(self.cwd.as_deref().unwrap_or_default());
         let step = match self.tool {
-            Tool::Run => {
-                let cwd = workspace.join(self.cwd.as_deref().unwrap_or_default());
-                shell_call::step(&self.command, &cwd, workspace)
-            }
+            Tool::Run => shell_call::step(&self.command, &cwd, workspace),
             Tool::Edit | Tool::Write if self.ok => {
                 Step { change: self.edited(workspace), ..Step::default() }
             }
@@ -63,6 +62,7 @@ impl ToolCall {
             }
             _ => Step::default(),
         };
+        let step = checkout::place(step, &below(workspace, &cwd));
         let (think, took) = (seconds(self.think_ms), seconds(self.tool_ms));
         Step { think, took, turn_start: self.turn_start, ok: self.ok && !self.red, ..step }
     }
@@ -72,11 +72,8 @@ impl ToolCall {
         let paths: Vec<_> =
             paths.iter().map(|path| below(workspace, &workspace.join(path))).collect();
         // Agents keep plans and notes in the user's home, where no check reads them.
-        let is_note = |path: &String| {
-            let in_a_home =
-                ["/home/", "/Users/", "/root/"].iter().any(|home| path.starts_with(home));
-            in_a_home && Edited(path.clone()).extension() == "md"
-        };
+        let is_note =
+            |path: &String| is_in_a_home(path) && Edited(path.clone()).extension() == "md";
         (paths.is_empty() || !paths.iter().all(is_note)).then_some(paths)
     }
 }
