@@ -70,13 +70,13 @@ fn handle(agent: Agent, Observation { cwd, event, failure }: Observation) -> Opt
         }
         _ => None,
     };
-    if matches!(agent, Agent::Claude | Agent::Codex)
-        && let Some(shim) = Shim::of(project.home(), &event.session)
-    {
+    let shim = Shim::of(project.home(), &event.session)
+        .filter(|_| matches!(agent, Agent::Claude | Agent::Codex));
+    if let Some(shim) = &shim {
         // Without a shim, commands simply run as they are.
         let _ = match &command {
             Some((line, policy)) => shim.cover(line, policy),
-            None => tend(&shim, agent, &event.kind),
+            None => tend(shim, agent, &event.kind),
         };
     }
     let request = Request::Event(event.clone());
@@ -86,8 +86,12 @@ fn handle(agent: Agent, Observation { cwd, event, failure }: Observation) -> Opt
         return None;
     }
     let failure = failure.map(|output| Request::Reads(reads::failure(&output, &cwd)));
-    toolahead_client::notify(&project, &Vec::from_iter([request].into_iter().chain(failure)))
-        .ok()?;
+    let requests = Vec::from_iter([request].into_iter().chain(failure));
+    let is_new = toolahead_client::notify(&project, &requests).ok()?;
+    // Such as a worktree's, which starts in the middle of a turn.
+    if let Some(shim) = shim.filter(|_| is_new) {
+        let _ = shim.ask_for_setting();
+    }
     let (line, policy) = command?;
     wait_for_services(&project, &policy, line)
 }

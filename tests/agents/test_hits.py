@@ -111,6 +111,28 @@ def test_a_subagent_in_a_worktree_has_a_daemon_of_its_own(desk: Desk) -> None:
     assert (hits, desk.hits()) == ([1], 0)
 
 
+def test_a_new_worktree_hits_with_its_first_check(agent: Agent, desk: Desk) -> None:
+    calculator.create(desk)
+    desk.toolahead("init")
+    tree = desk.project / ".worktrees/next"
+    inside = {"workdir": str(tree)} if isinstance(agent, Codex) else {}
+
+    def ready() -> None:
+        wait_until(lambda: desk.status(tree)["cache"], desk.explain)
+
+    outcomes = agent.play(
+        [
+            FIX_MUL,
+            Shell(CHECK),
+            Shell("git worktree add -q .worktrees/next && cd .worktrees/next"),
+            Shell(f"{FIX_MUL.command} && {FIX_ADD.command}", inside),
+            Step(Shell(CHECK, inside), before=ready),
+        ]
+    ).outcomes
+    assert "2 passed" in outcomes[4].output
+    assert desk.hits(tree) == 1, desk.explain()
+
+
 def test_a_codex_subagent_shares_the_sessions_shim(desk: Desk) -> None:
     calculator.create(desk)
     desk.toolahead("init")

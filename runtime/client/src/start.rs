@@ -21,21 +21,27 @@ const STOP_WAIT: Duration = Duration::from_secs(20);
 
 /// Connects, starting a daemon in the background if there is none and `TOOLAHEAD_AUTOSTART` is not 0.
 pub fn start_daemon(project: &Project) -> io::Result<Daemon> {
+    connect_or(project, || spawn(project))
+}
+
+fn connect_or(project: &Project, start: impl FnOnce() -> io::Result<Daemon>) -> io::Result<Daemon> {
     match Daemon::connect(project) {
         Err(error)
             if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
                 && std::env::var_os("TOOLAHEAD_AUTOSTART").is_none_or(|setting| setting != "0") =>
         {
-            spawn(project)
+            start()
         }
         connected => connected,
     }
 }
 
-/// Hands over requests that have no reply.
-pub fn notify(project: &Project, requests: &[Request]) -> io::Result<()> {
-    let mut daemon = start_daemon(project)?;
-    requests.iter().try_for_each(|request| daemon.send(request))
+/// Hands over requests that have no reply, and says whether that took a new daemon.
+pub fn notify(project: &Project, requests: &[Request]) -> io::Result<bool> {
+    let mut is_new = false;
+    let mut daemon = connect_or(project, || spawn(project).inspect(|_| is_new = true))?;
+    requests.iter().try_for_each(|request| daemon.send(request))?;
+    Ok(is_new)
 }
 
 /// Stops the project's daemon, whatever its version, and says whether there was one.

@@ -1,7 +1,8 @@
 //! A project's history on disk.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,7 @@ impl HistoryFile {
     /// Reads the history from `table`, or else from the project's state. Where there is none yet,
     /// Python ToolAhead's is imported. Trouble is logged as a warning, and learning starts afresh.
     pub fn open(project: &Project, table: Option<&Path>) -> (Self, History) {
-        let named = table.map_or_else(|| project.state_dir().join("history.json"), Path::to_owned);
+        let named = table.map_or_else(|| usual_path(project), Path::to_owned);
         let path =
             fs::canonicalize(&named).or_else(|_| std::path::absolute(&named)).unwrap_or(named);
         let shown = printable(&path.to_string_lossy());
@@ -88,7 +89,7 @@ impl HistoryFile {
         let Some(path) = &self.path else { return Ok(()) };
         let write = || {
             let folder = path.parent().unwrap_or(path);
-            fs::create_dir_all(folder)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
             draft.write_all(&serde_json::to_vec(&Stored { version: VERSION, history })?)?;
             draft.as_file().sync_all()?;
@@ -97,6 +98,13 @@ impl HistoryFile {
         };
         write().map_err(|cause| HistoryError { path: path.clone(), cause })
     }
+}
+
+/// Worktrees come and go, so they use the history of their main checkout unless they have one.
+fn usual_path(project: &Project) -> PathBuf {
+    let path_of = |project: &Project| project.state_dir().join("history.json");
+    let own = path_of(project);
+    project.origin().filter(|_| !own.exists()).map_or(own, |origin| path_of(&origin))
 }
 
 fn read(path: &Path) -> Found {

@@ -101,3 +101,56 @@ fn a_named_python_table_is_converted_in_place_with_a_copy_kept() {
     assert_eq!(HistoryFile::open(&project, Some(&table)).1, learned());
     assert_eq!(fs::read_to_string(root.path().join("t.json.python")).unwrap(), original);
 }
+
+fn git(folder: &Path, line: &str) {
+    let mut git = std::process::Command::new("git");
+    git.current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    let output =
+        git.args(["-c", "user.name=t", "-c", "user.email=t@t"]).args(line.split(' ')).output();
+    assert!(output.as_ref().is_ok_and(|output| output.status.success()), "{line}: {output:?}");
+}
+
+/// A main checkout with a worktree, and a way to name the projects in it.
+fn with_worktree() -> (TempDir, impl Fn(&str) -> Project) {
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().to_owned();
+    for line in ["init -q", "commit -q --allow-empty -m first", "worktree add -q tree"] {
+        git(&path, line);
+    }
+    (root, move |name: &str| Project::with_home(&path.join(name), path.join("home")).unwrap())
+}
+
+#[test]
+fn worktrees_share_the_history_of_their_main_checkout() {
+    let (root, project) = with_worktree();
+    HistoryFile::open(&project("tree"), None).0.save(&learned()).unwrap();
+    git(root.path(), "worktree add -q later");
+    for name in ["", "tree", "later"] {
+        assert_eq!(HistoryFile::open(&project(name), None).1, learned(), "{name}");
+    }
+}
+
+#[test]
+fn a_worktree_keeps_a_history_of_its_own() {
+    let (_root, project) = with_worktree();
+    let own = project("tree").state_dir().join("history.json");
+    HistoryFile::open(&project("tree"), Some(&own)).0.save(&learned()).unwrap();
+    assert_eq!(HistoryFile::open(&project("tree"), None).1, learned());
+    assert_eq!(HistoryFile::open(&project(""), None).1, History::default());
+}
+
+#[test]
+fn a_folder_that_only_claims_to_be_a_worktree_gets_no_history() {
+    let (root, project) = with_worktree();
+    HistoryFile::open(&project(""), None).0.save(&learned()).unwrap();
+    let at = |path: &str| root.path().join(path);
+    let history = || HistoryFile::open(&project("worktrees/unpacked"), None).1;
+    fs::create_dir_all(at("worktrees/unpacked")).unwrap();
+    fs::copy(at("tree/.git"), at("worktrees/unpacked/.git")).unwrap();
+    assert_eq!(history(), History::default());
+
+    // It vouches for itself.
+    fs::write(at("worktrees/unpacked/.git"), "gitdir: .").unwrap();
+    fs::write(at("worktrees/unpacked/gitdir"), ".git").unwrap();
+    assert_eq!(history(), History::default());
+}

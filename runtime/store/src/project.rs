@@ -58,6 +58,21 @@ impl Project {
         Ok(found.unwrap_or(here))
     }
 
+    /// The project of the main checkout, or bare repository, if this one is a git worktree of it.
+    pub fn origin(&self) -> Option<Self> {
+        let follow = |folder: &Path, file: &str, prefix: &str| {
+            let pointer = Some(folder.join(file)).filter(|pointer| pointer.is_file())?;
+            let text = fs::read_to_string(pointer).ok()?;
+            fs::canonicalize(folder.join(text.strip_prefix(prefix)?.trim_end())).ok()
+        };
+        let own = follow(&self.workspace, ".git", "gitdir: ")?;
+        // Any archive can hold a `.git` file. Only the repository can say that this folder is its own.
+        follow(&own, "gitdir", "").filter(|back| *back == self.workspace.join(".git"))?;
+        let repository = own.parent()?.parent().filter(|folder| folder.join("HEAD").is_file())?;
+        let root = if repository.ends_with(".git") { repository.parent()? } else { repository };
+        Some(Self::resolved(root.to_owned(), self.home.clone()))
+    }
+
     /// `$TOOLAHEAD_HOME`, else `~/.toolahead`.
     pub fn default_home() -> Result<PathBuf, ProjectError> {
         std::env::var_os("TOOLAHEAD_HOME")
