@@ -47,14 +47,14 @@ enum Command {
 
 /// The forms that the agent waits for at each call, for which building clap's parser takes too long.
 fn frequent_command(arguments: &[OsString]) -> Option<Command> {
-    let run = |shim, command: &[OsString]| {
-        let (workspace, command) = (Default::default(), command.to_vec());
-        Command::Runs(commands::runs::Command::Run { workspace, setting: false, shim, command })
-    };
-    let words: Vec<&str> = arguments.iter().take(4).map(|it| it.to_str().unwrap_or("")).collect();
+    let words: Vec<&str> = arguments.iter().take(3).map(|it| it.to_str().unwrap_or("")).collect();
     match words[..] {
-        ["run", "--shim", "--", _] => Some(run(true, &arguments[3..])),
-        ["run", "--", _, ..] => Some(run(false, &arguments[2..])),
+        ["run", "--", _] => Some(Command::Runs(commands::runs::Command::Run {
+            workspace: Default::default(),
+            setting: false,
+            shim: false,
+            command: arguments[2..].to_vec(),
+        })),
         ["hook", agent] if !agent.starts_with('-') => {
             Some(Command::Agents(commands::agents::Command::Hook { words: vec![agent.to_owned()] }))
         }

@@ -2,6 +2,9 @@
 
 mod tied;
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use nix::sys::resource::{Resource, setrlimit};
 
 pub use self::tied::TiedChild;
@@ -55,4 +58,12 @@ pub fn close_inherited_descriptors() {
         // SAFETY: this early nothing in the program owns a descriptor, and the listing's own is closed.
         unsafe { libc::close(number) };
     }
+}
+
+/// `waitpid`. By libc, since nix refuses a status with a real-time signal.
+pub(crate) fn wait_for(pid: i32, flags: libc::c_int) -> nix::Result<(i32, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    let pid = nix::Error::result(unsafe { libc::waitpid(pid, &mut status, flags) })?;
+    Ok((pid, ExitStatus::from_raw(status)))
 }

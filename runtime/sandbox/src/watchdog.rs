@@ -259,8 +259,8 @@ impl Meter {
         let began = Instant::now();
         self.unnamed = Unnamed::held_by(&members);
         let over = over_disk_limit(folder, limits, self.unnamed.disk);
-        // A build's files take a while to count; this keeps that to a fiftieth of a core.
-        self.next_weighing = Instant::now() + began.elapsed() * 50;
+        // A build's files take a while to count; this keeps that to a hundredth of a core.
+        self.next_weighing = Instant::now() + began.elapsed() * 100;
         over
     }
 }

@@ -52,8 +52,31 @@ for path in [b'a', b'new', b'absent', b'/proc/self/exe', b'/dev/null'] * 150:
     for call in lambda: libc.access(path, 0), lambda: libc.readlink(path, room, 512), lambda: libc.open(path, 0):
         if call() < 0: failed.add((path, ctypes.get_errno()))
 signal.setitimer(signal.ITIMER_REAL, 0)
-print(sorted(failed))";
+print(sorted(failed), os.open('new', 0))";
     replays(host, "touch a", &python(script));
+}
+
+/// In a shadow, the tracer opens and stats such a file in the run's place.
+fn a_new_file_opens_and_stats_as_any_other(host: &Host) {
+    let script = "import ctypes, fcntl, os, resource
+libc, room = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(512)
+show = lambda result: print(result, ctypes.get_errno() if result < 0 else '')
+print('text', file=open('new', 'w'), flush=True)
+os.symlink('new', 'link')
+for flags in 0, os.O_CLOEXEC, os.O_NOFOLLOW, os.O_NONBLOCK, os.O_APPEND, os.O_NOATIME:
+    fd = libc.open(b'new', flags)
+    print(fd, fcntl.fcntl(fd, fcntl.F_GETFL), fcntl.fcntl(fd, fcntl.F_GETFD), os.read(fd, 9), os.readlink(f'/proc/self/fd/{fd}'))
+for path in b'new', b'new/', b'new/x', b'link', b'.', b'gone':
+    show(libc.open(path, os.O_NOFOLLOW))
+    show(libc.open(path, os.O_DIRECTORY))
+    show(libc.stat(path, None))
+    show(libc.fstatat(-100, path, room, 1))
+    show(libc.statx(-100, path, 0x100, 0xfff, room))
+    print(room.raw[28:30])
+print(os.stat('link').st_size, os.lstat('link').st_size)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+show(libc.open(b'new', 0))";
+    replays(host, "", &python(script));
 }
 
 fn a_signal_still_ends_the_wait_for_a_fifo(host: &Host) {
@@ -239,6 +262,7 @@ on_every_host!(
     signals_between_its_own_processes,
     signals_do_not_disturb_system_calls,
     a_storm_of_signals_fails_no_call,
+    a_new_file_opens_and_stats_as_any_other,
     a_signal_still_ends_the_wait_for_a_fifo,
     a_caller_that_may_not_read_an_input,
     a_probe_for_io_uring,

@@ -172,8 +172,13 @@ impl Layer {
 
     /// Opens a file of the upper without following any link.
     pub fn open(&self, path: &Path, flags: OFlag, mode: Mode) -> io::Result<OwnedFd> {
+        self.open_as_asked(path, flags | OFlag::O_NOFOLLOW, mode)
+    }
+
+    /// The same with no flag that would show in the file's status. A link at the end is then an error.
+    pub fn open_as_asked(&self, path: &Path, flags: OFlag, mode: Mode) -> io::Result<OwnedFd> {
         let how = OpenHow::new()
-            .flags(flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
+            .flags(flags | OFlag::O_CLOEXEC)
             .mode(mode)
             .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
         Ok(openat2(&self.upper_fd, &Path::new(".").join(self.relative(path)), how)?)

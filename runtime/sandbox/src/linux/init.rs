@@ -6,9 +6,9 @@ use std::io::{PipeReader, PipeWriter, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,7 @@ use super::namespaces::exit_now;
 use super::shadow::Shadow;
 use super::trace::Table;
 use crate::job::{Failure, Job, Step};
+use crate::process;
 
 /// Helpers such as esbuild's and Python's resource tracker leave just after their parent does.
 const LINGER: Duration = Duration::from_millis(600);
@@ -118,7 +119,7 @@ impl<'a> Init<'a> {
 
     fn wait_for(&self, command: Pid) -> Message {
         let status = loop {
-            match reap(0) {
+            match process::wait_for(-1, libc::__WALL) {
                 Ok((pid, status)) if pid == command.as_raw() => break status.into(),
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(cause) => {
@@ -145,19 +146,11 @@ impl<'a> Init<'a> {
     }
 }
 
-/// By libc, since nix refuses a status with a real-time signal.
-fn reap(flags: libc::c_int) -> nix::Result<(i32, ExitStatus)> {
-    let mut status = 0;
-    // SAFETY: `status` outlives the call.
-    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, flags | libc::__WALL) })?;
-    Ok((pid, ExitStatus::from_raw(status)))
-}
-
 /// The name of a process that a real run would have left running.
 fn survivor() -> Option<String> {
     let started = Instant::now();
     while started.elapsed() < LINGER {
-        match reap(libc::WNOHANG) {
+        match process::wait_for(-1, libc::__WALL | libc::WNOHANG) {
             Ok((0, _)) => sleep(Duration::from_millis(1)),
             Err(Errno::ECHILD) => return None,
             _ => {}

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
@@ -77,13 +76,10 @@ impl TiedChild {
         }
     }
 
-    /// By libc, since nix refuses a status with a real-time signal.
     fn reap(&self, flags: libc::c_int) -> io::Result<Option<ExitStatus>> {
-        let mut status = 0;
-        // SAFETY: `status` outlives the call.
-        match Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, flags) }) {
-            Ok(0) | Err(Errno::EINTR) => Ok(None),
-            Ok(_) => Ok(Some(ExitStatus::from_raw(status))),
+        match super::wait_for(self.0.as_raw(), flags) {
+            Ok((0, _)) | Err(Errno::EINTR) => Ok(None),
+            Ok((_, status)) => Ok(Some(status)),
             Err(cause) => Err(cause.into()),
         }
     }

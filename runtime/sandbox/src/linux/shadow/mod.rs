@@ -8,9 +8,11 @@ mod grants;
 mod moves;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use toolahead_model::{Evidence, Taint};
@@ -119,9 +121,11 @@ impl Shadow {
             }
             !volatile
         });
+        let mut searched = HashSet::new();
         for Changed { path, found } in &changes {
             if let Found::Entry { staged, metadata } = found
                 && metadata.is_file()
+                && searched.insert(metadata.ino())
                 && mentions(staged, needle).unwrap_or(false)
             {
                 shows_shadow(&path.display());

@@ -19,6 +19,7 @@ mod writes;
 
 use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
@@ -37,9 +38,9 @@ use self::view::View;
 use super::mounts::Mounts;
 use super::namespaces::Cell;
 use super::shadow::Shadow;
-use crate::QuickMap;
 use crate::job::{Failure, Step};
 use crate::supervisor::Stage;
+use crate::{QuickMap, process};
 
 /// How many stops are served before the notices get their turn.
 const STOPS_IN_A_ROW: usize = 16;
@@ -115,9 +116,9 @@ impl<'a> Tracer<'a> {
     /// Says whether more may be waiting, or `None` once no process is left.
     fn serve_stops(&mut self) -> Option<bool> {
         for _ in 0..STOPS_IN_A_ROW {
-            let (mut status, flags) = (0, libc::__WALL | libc::WNOHANG);
-            // SAFETY: `status` outlives the call. By libc, since nix refuses real-time signals.
-            match Errno::result(unsafe { libc::waitpid(-1, &mut status, flags) }).ok()? {
+            let (pid, status) = process::wait_for(-1, libc::__WALL | libc::WNOHANG).ok()?;
+            let status = status.into_raw();
+            match pid {
                 0 => return Some(false),
                 pid if libc::WIFSTOPPED(status) => self.stopped(Tracee(Pid::from_raw(pid)), status),
                 pid => self.ended(Tracee(Pid::from_raw(pid)), status),
@@ -187,12 +188,12 @@ impl<'a> Tracer<'a> {
             }),
             _ => Ok(()),
         };
-        if let Err(cause) = handled
-            && cause != Errno::ESRCH
-        {
+        if let Err(cause) = handled {
             self.lost_track(cause);
             // A call that was not decided on must not run.
-            if event == libc::PTRACE_EVENT_SECCOMP && tracee.refuse(Errno::EPERM).is_err() {
+            if event == libc::PTRACE_EVENT_SECCOMP
+                && tracee.refuse(Errno::EPERM).is_err_and(|cause| cause != Errno::ESRCH)
+            {
                 let _ = kill(tracee.0, nix::sys::signal::Signal::SIGKILL);
             }
         }
@@ -230,6 +231,15 @@ impl<'a> Tracer<'a> {
             Ok(Decision::Allow) => None,
             Ok(Decision::Answer(value)) => Some(Ok(value)),
             Ok(Decision::Refuse(errno)) => Some(Err(errno)),
+            Ok(Decision::Hand(file, flags)) => match self.inbox.hand(notice, &file, flags) {
+                // A signal has ended the call, which will be made again.
+                Ok(()) | Err(Errno::ENOENT | Errno::ESRCH) => return,
+                Err(Errno::EMFILE) => Some(Err(Errno::EMFILE)),
+                Err(cause) => {
+                    self.lost_track(cause);
+                    Some(Err(Errno::EPERM))
+                }
+            },
             Ok(Decision::Await(_) | Decision::Detain) => {
                 self.detained.insert(notice.tracee, notice.call);
                 return ptrace::interrupt(notice.tracee.0).unwrap_or_else(|it| self.lost_track(it));
@@ -251,7 +261,6 @@ impl<'a> Tracer<'a> {
             }
             // A detained call gets its answer when it is noticed again.
             Decision::Refuse(errno) if lane == Lane::Stopped => tracee.refuse(errno),
-            Decision::Answer(value) if lane == Lane::Stopped => tracee.answer(Ok(value)),
             _ => Ok(()),
         }
     }

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
@@ -106,6 +107,21 @@ impl Inbox {
         let reply = libc::seccomp_notif_resp { id: notice.id, val, error, flags };
         // SAFETY: `reply` has the layout that this request reads, and outlives the call.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &reply) };
+    }
+
+    /// Makes an `open` return a copy of `file`. After an error, such as EMFILE, it still awaits a reply.
+    pub fn hand(&self, notice: &Notice, file: &OwnedFd, flags: OFlag) -> nix::Result<()> {
+        let Source::Listener(listener) = &self.notices else { return Ok(()) };
+        let gift = libc::seccomp_notif_addfd {
+            id: notice.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: (flags & OFlag::O_CLOEXEC).bits() as u32,
+        };
+        let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+        // SAFETY: `gift` has the layout that this request reads, and outlives the call.
+        Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), request, &gift) }).map(drop)
     }
 }
 

@@ -1,6 +1,9 @@
 //! One call of the run, and the decision on it.
 
+use std::os::fd::OwnedFd;
+
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use toolahead_model::Taint;
@@ -20,6 +23,8 @@ pub enum Decision {
     Refuse(Errno),
     /// It succeeds with this value, without running.
     Answer(i64),
+    /// It is a noticed `open` with these flags, and returns a copy of this descriptor.
+    Hand(OwnedFd, OFlag),
     /// Let it run, and look at its result.
     Await(Pending),
     /// It must be rewritten, which a notice does not allow.

@@ -70,12 +70,6 @@ impl Registers {
     }
 }
 
-impl Registers {
-    pub fn is_call(&self, call: Sysno) -> bool {
-        self.number() == call.id() as u64
-    }
-}
-
 impl Tracee {
     /// The call that the filter stopped.
     pub fn call(self) -> nix::Result<SystemCall> {

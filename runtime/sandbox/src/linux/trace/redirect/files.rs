@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, access, geteuid};
 use syscalls::Sysno;
 use toolahead_model::{FileKind, Taint};
@@ -15,6 +17,7 @@ use toolahead_profiles::Class;
 use super::{Call, Mapped, Outcome, Then, Walk};
 use crate::layer::Place::{Ancestor, Live, Merged, Upper};
 use crate::linux::shadow::SHARED_MEMORY;
+use crate::linux::trace::Lane;
 use crate::linux::trace::resolve::Target;
 use crate::linux::trace::table::Place;
 use crate::tree::NodeId;
@@ -25,7 +28,12 @@ impl Call<'_, '_, '_> {
         let walk = self.walk(0)?;
         match walk.target {
             Some(target) if !walk.written.is_empty() && (target.complete || walk.crossed) => {
-                Ok(Some((walk, self.reached(target)?)))
+                let target = self.reached(target)?;
+                // A noticed call creates nothing, so it fails as our own look does.
+                if self.stop.lane == Lane::Noticed && target.kind.is_none() && walk.crossed {
+                    self.metadata(target.id)?;
+                }
+                Ok(Some((walk, target)))
             }
             _ => Ok(None),
         }
@@ -49,12 +57,8 @@ impl Call<'_, '_, '_> {
                 drop(above);
                 return self.point_at(place, &walk, &live);
             }
-            ("stat" | "lstat" | "newfstatat" | "fstatat" | "statx", Merged) => {
-                self.point(place, &walk, id)?;
-                let after_path = usize::from(place.path.unwrap_or(0)) + 1;
-                let buffer = self.arguments[if name == "statx" { 4 } else { after_path }];
-                let merged = Box::new(self.metadata(id)?);
-                return Ok(Outcome::Rewrite(None, Then::Merge { buffer, merged }));
+            ("stat" | "lstat" | "newfstatat" | "fstatat" | "statx", _) => {
+                return self.status(&walk, id);
             }
             (_, Merged) if name.ends_with("xattr") => {
                 return self.point_at(place, &walk, &self.in_upper(id));
@@ -105,6 +109,11 @@ impl Call<'_, '_, '_> {
             Some(FileKind::File) if has(libc::O_CREAT) && self.may_write(id).is_ok() => {
                 self.copy_up_to_write(id)?;
             }
+            Some(FileKind::File) if self.stop.lane == Lane::Noticed && self.place(id) == Upper => {
+                if let Some(handed) = self.hand(id, flags) {
+                    return Ok(handed);
+                }
+            }
             Some(FileKind::File | FileKind::Special) => {
                 let redacted = &self.stop.view.mounts.redacted;
                 let path = self.stop.tree[id].path();
@@ -116,6 +125,19 @@ impl Call<'_, '_, '_> {
             _ => {}
         }
         self.point(place, &walk, id)
+    }
+
+    /// Opens a file of the run's own for it, which spares three stops. Unusual flags, and failures,
+    /// are left to the kernel.
+    fn hand(&self, id: NodeId, flags: i32) -> Option<Outcome> {
+        let usual = OFlag::O_CLOEXEC | OFlag::O_NOCTTY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+        let flags = OFlag::from_bits(flags).filter(|flags| usual.contains(*flags))?;
+        let file = self.shadow.layer.borrow().open_as_asked(
+            self.stop.tree[id].path(),
+            flags,
+            Mode::empty(),
+        );
+        Some(Outcome::Hand(file.ok()?, flags))
     }
 
     /// An absolute path into the upper would break the caller's rules for resolving, so the call

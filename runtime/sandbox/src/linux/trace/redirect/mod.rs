@@ -14,14 +14,17 @@ mod names;
 mod processes;
 mod results;
 mod sockets;
+mod status;
 mod table;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use syscalls::Sysno;
 use toolahead_model::{FileKind, Sockets, Taint};
 
@@ -55,6 +58,8 @@ pub struct Walk {
 enum Outcome {
     Pass,
     Answer(i64),
+    /// A noticed `open` returns a copy of this descriptor.
+    Hand(OwnedFd, OFlag),
     /// It runs with the arguments of the [`Call`], or as another call altogether.
     Rewrite(Option<Sysno>, Then),
 }
@@ -150,6 +155,7 @@ impl<'a> Redirects<'a> {
         let arguments = call.arguments;
         let result = match outcome {
             Ok(Outcome::Pass) => return Ok(decision),
+            Ok(Outcome::Hand(file, flags)) => return Ok(Decision::Hand(file, flags)),
             Ok(Outcome::Rewrite(..)) | Err(Halt::NoScratch) if stop.lane == Lane::Noticed => {
                 return Ok(Decision::Detain);
             }
@@ -264,25 +270,36 @@ impl Call<'_, '_, '_> {
         self.shadow.layer.borrow().in_upper(self.stop.tree[id].path())
     }
 
-    /// Points the call at what the run sees at `id`. A live folder stays itself even when merged,
-    /// so that it keeps its identity.
-    fn point(&mut self, place: Place, walk: &Walk, id: NodeId) -> Mapped {
+    /// Where the run's `id` is, unless the kernel finds it by the path as written. A live folder
+    /// stays itself even when merged, so that it keeps its identity.
+    fn redirection(&self, walk: &Walk, id: NodeId) -> Option<PathBuf> {
         match self.place(id) {
-            layer::Place::Upper => self.point_at(place, walk, &self.in_upper(id)),
-            _ if walk.crossed => self.point_at(place, walk, &self.path(id)),
-            _ => Ok(Outcome::Pass),
+            layer::Place::Upper => Some(self.in_upper(id)),
+            _ => walk.crossed.then(|| self.path(id)),
         }
     }
 
+    /// Points the call at what the run sees at `id`.
+    fn point(&mut self, place: Place, walk: &Walk, id: NodeId) -> Mapped {
+        let real = self.redirection(walk, id);
+        real.map_or(Ok(Outcome::Pass), |real| self.point_at(place, walk, &real))
+    }
+
     fn point_at(&mut self, place: Place, walk: &Walk, real: &Path) -> Mapped {
+        let address = self.store_text(&self.spelled(walk, real)?)?;
+        self.arguments[usize::from(place.path.ok_or(Errno::EBADF)?)] = address;
+        Ok(Outcome::Rewrite(None, Then::Nothing))
+    }
+
+    /// `real`, asking for a folder if the path as written does.
+    fn spelled(&self, walk: &Walk, real: &Path) -> Mapped<Vec<u8>> {
         let wants_folder = walk.written.ends_with(b"/") || walk.written.ends_with(b"/.");
         let path = [real.as_os_str().as_bytes(), if wants_folder { b"/" } else { b"" }].concat();
         if path.len() >= libc::PATH_MAX as usize {
             let what = "a path too long for the shadow".to_owned();
             return Err(self.give_up(Taint::Differs(what), Errno::ENAMETOOLONG));
         }
-        self.arguments[usize::from(place.path.ok_or(Errno::EBADF)?)] = self.store_text(&path)?;
-        Ok(Outcome::Rewrite(None, Then::Nothing))
+        Ok(path)
     }
 
     fn store_text(&mut self, text: &[u8]) -> Mapped<u64> {

@@ -1,10 +1,7 @@
 //! Putting a thread back as it was after a rewritten call, with the result that it should see.
 
 use std::ffi::OsStr;
-use std::fs::Metadata;
-use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use toolahead_model::Taint;
@@ -23,11 +20,6 @@ pub enum Then {
     MapLink {
         buffer: u64,
         room: usize,
-    },
-    /// It was a stat of the live side of a merged folder.
-    Merge {
-        buffer: u64,
-        merged: Box<Metadata>,
     },
     CheckPrivilege,
     /// The new socket stands in for one that the run may not have.
@@ -71,9 +63,6 @@ impl Redirects<'_> {
             (Then::Return(value), Ok(_)) => Ok(value),
             (Then::MapLink { buffer, room }, Ok(length)) => {
                 self.map_link(tracee, buffer, length as usize, room)
-            }
-            (Then::Merge { buffer, merged }, Ok(_)) => {
-                merge(tracee, buffer, &merged, saved.is_call(syscalls::Sysno::statx)).and(result)
             }
             (Then::CheckPrivilege, Err(Errno::EPERM | Errno::EACCES)) => {
                 let what = "a change of priority, which root may make outside";
@@ -122,34 +111,4 @@ impl Redirects<'_> {
         written.resize(kept.max(length), 0);
         tracee.write(buffer, &written).map(|()| kept as i64)
     }
-}
-
-/// Writes the mode and times of the upper's folder over the live one's. One link tells `find`
-/// not to count on the number of subfolders, as on overlayfs.
-fn merge(tracee: Tracee, buffer: u64, merged: &Metadata, extended: bool) -> nix::Result<()> {
-    use libc::{stat, statx};
-    let put = |offset: usize, bytes: &[u8]| tracee.write(buffer + offset as u64, bytes);
-    // Both architectures are little-endian, so `statx` reads its narrower nanoseconds here too.
-    let time =
-        |seconds: i64, nanoseconds: i64| [seconds, nanoseconds].map(i64::to_le_bytes).concat();
-    let modified = time(merged.mtime(), merged.mtime_nsec());
-    let changed = time(merged.ctime(), merged.ctime_nsec());
-    let [mode, links, mtime, ctime] = match extended {
-        true => [
-            offset_of!(statx, stx_mode),
-            offset_of!(statx, stx_nlink),
-            offset_of!(statx, stx_mtime),
-            offset_of!(statx, stx_ctime),
-        ],
-        false => [
-            offset_of!(stat, st_mode),
-            offset_of!(stat, st_nlink),
-            offset_of!(stat, st_mtime),
-            offset_of!(stat, st_ctime),
-        ],
-    };
-    put(mode, &(merged.mode() as u16).to_le_bytes())?;
-    put(links, &1u32.to_le_bytes())?;
-    put(mtime, &modified)?;
-    put(ctime, &changed)
 }
