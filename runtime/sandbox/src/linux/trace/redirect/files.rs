@@ -41,6 +41,9 @@ impl Call<'_, '_, '_> {
 
     pub(super) fn look(&mut self, place: Place) -> Mapped {
         let name = self.stop.name;
+        if matches!(name, "stat" | "lstat" | "newfstatat" | "fstatat" | "statx") {
+            return self.status();
+        }
         let Some((walk, Target { id, kind, .. })) = self.subject()? else {
             if name.starts_with("readlink") && self.walk(0)?.target.is_none() {
                 let at = usize::from(place.path.unwrap_or(0));
@@ -56,9 +59,6 @@ impl Call<'_, '_, '_> {
                 let live = self.path(above.next().unwrap_or(id));
                 drop(above);
                 return self.point_at(place, &walk, &live);
-            }
-            ("stat" | "lstat" | "newfstatat" | "fstatat" | "statx", _) => {
-                return self.status(&walk, id);
             }
             (_, Merged) if name.ends_with("xattr") => {
                 return self.point_at(place, &walk, &self.in_upper(id));

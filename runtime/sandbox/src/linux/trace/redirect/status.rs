@@ -1,6 +1,6 @@
 //! The `stat` calls that must see the shadow. We make them ourselves, which spares three stops.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::Metadata;
 use std::mem::offset_of;
 use std::os::unix::fs::MetadataExt;
@@ -8,9 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use libc::{stat, statx};
 use nix::errno::Errno;
 
-use super::{Call, Mapped, Outcome, Walk};
+use super::{Call, Mapped, Outcome};
 use crate::layer::Place::Merged;
-use crate::tree::NodeId;
+use crate::linux::trace::resolve::Target;
 
 /// Room for either structure.
 type Status = [u8; size_of::<statx>()];
@@ -18,42 +18,50 @@ type Status = [u8; size_of::<statx>()];
 const _: () = assert!(size_of::<stat>() <= size_of::<Status>());
 
 impl Call<'_, '_, '_> {
-    pub(super) fn status(&self, walk: &Walk, id: NodeId) -> Mapped {
+    pub(super) fn status(&self) -> Mapped {
+        let mut status: Status = [0; _];
+        // The kernel judges the flags before the path.
+        let subject = self.subject().or_else(|halt| self.stat(c"/", &mut status).and(Err(halt)))?;
+        let Some((walk, Target { id, .. })) = subject else { return Ok(Outcome::Pass) };
         let is_merged = self.place(id) == Merged;
-        let Some(real) = self.redirection(walk, id).or_else(|| is_merged.then(|| self.path(id)))
+        let Some(real) = self.redirection(&walk, id).or_else(|| is_merged.then(|| self.path(id)))
         else {
             return Ok(Outcome::Pass);
         };
-        let path = CString::new(self.spelled(walk, &real)?).map_err(|_| Errno::EINVAL)?;
+        let path = CString::new(self.spelled(&walk, &real)?).map_err(|_| Errno::EINVAL)?;
+        let (buffer, size) = self.stat(&path, &mut status)?;
+        if is_merged {
+            merge(&mut status, &self.metadata(id)?, self.stop.name == "statx");
+        }
+        self.stop.tracee.write(buffer, &status[..size])?;
+        Ok(Outcome::Answer(0))
+    }
+
+    /// Makes the run's call on `path`. Returns where the run wants the result, and its size.
+    fn stat(&self, path: &CStr, status: &mut Status) -> Mapped<(u64, usize)> {
         let [_, second, third, fourth, fifth, _] = self.arguments;
-        let is_extended = self.stop.name == "statx";
         let (buffer, flags) = match self.stop.name {
             "stat" => (second, 0),
             "lstat" => (second, libc::AT_SYMLINK_NOFOLLOW),
             "statx" => (fifth, third as i32),
             _ => (third, fourth as i32),
         };
-        let mut status: Status = [0; _];
         let (from, path, into) = (libc::AT_FDCWD, path.as_ptr(), status.as_mut_ptr());
         // SAFETY: `path` ends in a NUL, and `status` has room for what either call writes.
         let (result, size) = unsafe {
-            match is_extended {
-                true => (
+            match self.stop.name {
+                "statx" => (
                     libc::syscall(libc::SYS_statx, from, path, flags, fourth, into),
                     size_of::<statx>(),
                 ),
-                false => (
+                _ => (
                     libc::syscall(libc::SYS_newfstatat, from, path, into, flags),
                     size_of::<stat>(),
                 ),
             }
         };
         Errno::result(result)?;
-        if is_merged {
-            merge(&mut status, &self.metadata(id)?, is_extended);
-        }
-        self.stop.tracee.write(buffer, &status[..size])?;
-        Ok(Outcome::Answer(0))
+        Ok((buffer, size))
     }
 }
 
