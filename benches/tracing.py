@@ -33,13 +33,13 @@ def prepare(quick: bool) -> None:
 
 def rounds_of(suite: Suite, quick: bool) -> int:
     """cargo's suite is the shortest, and the one whose pairs differ most."""
-    return 1 if quick else 15 if suite is CARGO else 2
+    return 1 if quick else 15 if suite is CARGO else 9
 
 
 def measure(quick: bool) -> Iterator[Row]:
     for suite in SUITES:
         yield slowdown(suite, rounds_of(suite, quick))
-    yield short_lead(10_000 if quick else 50_000, 2 if quick else 4)
+    yield short_lead(10_000 if quick else 50_000, 2 if quick else 9)
 
 
 @dataclass(frozen=True)
