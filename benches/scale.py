@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -166,7 +166,9 @@ def idle(files: int, window: float) -> Iterator[Row]:
     with loop(files) as ours, scratch_place(at=tree(files)) as place:
         ours.daemon.wait_idle()
         for entry in Path(f"/proc/{ours.daemon.pid}/fdinfo").iterdir():
-            watches += entry.read_text().count("inotify wd:")
+            # The connection of the last status call may close meanwhile.
+            with suppress(FileNotFoundError):
+                watches += entry.read_text().count("inotify wd:")
         cpu[OURS], memory[OURS] = at_rest(ours.daemon, window)
         with python_toolahead(place) as theirs:
             cpu[PYTHON], memory[PYTHON] = at_rest(theirs, window)
