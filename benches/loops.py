@@ -44,7 +44,8 @@ def through(suite: Suite, daemon: Daemon, client: McpClient, lead: float) -> Ans
 
 
 def loop(suite: Suite, quick: bool) -> Iterator[Row]:
-    rounds = 2 if quick else 10
+    # Ten rounds of a short suite vary by more than the 3% that is judged.
+    rounds = 2 if quick else 30
     copy = partial(scratch_place, copy_of=suite.folder())
     with copy() as plain, copy() as place, toolahead(place) as daemon, daemon.mcp() as client:
         daemon.allow(suite.command)
