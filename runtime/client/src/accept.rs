@@ -7,7 +7,10 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use toolahead_model::{Call, FileKind, Miss, Origin, Prepared, Stream, Timestamp};
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+use toolahead_model::{Asked, Call, FileKind, Miss, Origin, Prepared, Stream, Timestamp};
 use toolahead_replay::{Failed, HeldLocks, Journals, Times, manifest};
 use toolahead_snapshot::Rights;
 use toolahead_store::{Door, Project};
@@ -48,6 +51,7 @@ impl Caller<'_> {
         let replay =
             Replay::new(prepared.status, prepared.wall, &prepared.output).map_err(unreadable)?;
         check_network(&prepared)?;
+        check_processes(&prepared.asked)?;
         // The MCP server gives a command a session and pipes of its own, as a run has them.
         let is_shell = self.origin == Origin::Shell;
         if prepared.asked.terminal && is_shell && File::open("/dev/tty").is_ok() {
@@ -146,6 +150,24 @@ fn journals(project: &Project) -> Journals {
 fn pipes() -> [bool; 2] {
     let stamps = [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())];
     stamps.map(|stamp| stamp.is_ok_and(|it| it.kind == FileKind::Fifo))
+}
+
+/// The caller must find no System V object where the run found none, and be let trace as it was.
+fn check_processes(asked: &Asked) -> Result<(), Miss> {
+    for (kind, key) in &asked.ipc_keys {
+        match toolahead_process::find_ipc_object(*kind, *key) {
+            Err(Errno::ENOENT) => {}
+            Err(Errno::EPERM | Errno::ENOSYS) => {
+                return Err(Miss::NoRight("use System V IPC".to_owned()));
+            }
+            _ => return Err(Miss::Busy(format!("the System V key {key:#x}"))),
+        }
+    }
+    // We are nobody's tracer, so only a filter would refuse it for another reason.
+    if asked.ptrace && ptrace::cont(Pid::this(), None) != Err(Errno::ESRCH) {
+        return Err(Miss::NoRight("use ptrace".to_owned()));
+    }
+    Ok(())
 }
 
 /// The run had a loopback of its own; the caller must be able to do there what the run did.

@@ -5,7 +5,10 @@
 mod clock;
 mod content;
 mod copy;
+#[cfg(target_os = "linux")]
+mod entries;
 mod folders;
+mod lease;
 mod mapping;
 mod meta;
 mod mounts;
@@ -16,7 +19,10 @@ mod stamp;
 pub use clock::{coarse_now, is_racy, now, settle, wait_until_past};
 pub use content::{checksum, copy_range, differing_ranges, has_holes, open_to_read, read_range};
 pub use copy::{copy, copy_content, copy_meta};
+#[cfg(target_os = "linux")]
+pub use entries::{Entry, entries, sort_as_listed};
 pub use folders::{Folders, list, remove_tree};
+pub use lease::is_held_open;
 pub use mapping::may_change_unseen;
 pub use meta::{Pinned, belongs_to_the_file, xattrs};
 pub use mounts::mount_points;

@@ -27,7 +27,9 @@ pub use input::{Folder, Foreseen, Input, Listing, Seen};
 pub use isolation::{Isolation, ViewKind};
 pub use message::{Difference, Hello, MissRecord, Offer, Origin, Reply, Request, Verdict};
 pub use miss::{Miss, Taint};
-pub use run::{Asked, Evidence, Location, Lock, Output, Prepared, Sockets, Status, Stream, Usage};
+pub use run::{
+    Asked, Evidence, IpcKind, Location, Lock, Output, Prepared, Sockets, Status, Stream, Usage,
+};
 pub use text::printable;
 
 /// The version of this build. A daemon of another version is replaced.

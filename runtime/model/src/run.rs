@@ -1,5 +1,6 @@
 //! What a run leaves: its status, its output, and the prepared result that holds them all.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -18,7 +19,7 @@ pub enum Evidence {
 }
 
 /// A path that need not be UTF-8.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Location(#[serde(with = "raw_path")] pub PathBuf);
 
 /// A file lock that a run took. Locks do not cross the view, so the run neither waited nor blocked.
@@ -110,6 +111,21 @@ pub struct Asked {
     pub interfaces: Option<Checksum>,
     /// It went to this folder, which its `OLDPWD` named, as `cd -` does.
     pub old_folder: Option<String>,
+    /// It found no System V object but its own under these keys.
+    pub ipc_keys: BTreeSet<(IpcKind, i32)>,
+    /// It was allowed to stop its own threads with `ptrace`.
+    pub ptrace: bool,
+    /// Nobody had these live files open to write: it executed them. Or, if true, open at all: it
+    /// wrote to them and removed them.
+    pub leases: BTreeMap<Location, bool>,
+}
+
+/// The kinds of System V objects, each with keys and numbers of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum IpcKind {
+    Memory,
+    Semaphores,
+    Queue,
 }
 
 /// The output, status, inputs and effects of one run.

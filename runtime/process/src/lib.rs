@@ -5,11 +5,15 @@
 #![allow(unsafe_code)]
 
 mod groups;
+mod ipc;
 mod personality;
 mod signals;
 mod tied;
 
 pub use groups::groups;
+pub use ipc::find_ipc_object;
+#[cfg(target_os = "linux")]
+pub use ipc::remove_ipc_object;
 pub use personality::personality;
 pub use signals::{die_by, is_ignored, is_pending};
 pub use tied::{TiedChild, wait_for};

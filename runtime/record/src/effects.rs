@@ -186,6 +186,7 @@ impl Collector<'_> {
 
     fn removed(&mut self, id: NodeId, was: Stamp) {
         let inode = self.record.inodes.get(&was).filter(|inode| inode.changed_as == Some(id));
+        let is_written = inode.is_some_and(|inode| inode.has(Aspect::Content));
         // The view has lost the change, which a real run leaves under the file's other names.
         if !was.is_folder()
             && inode.is_some_and(|it| was.links.saturating_add_signed(it.gained) > 0)
@@ -193,6 +194,10 @@ impl Collector<'_> {
             let path = self.record[id].path().display();
             self.record
                 .taint(Taint::Differs(format!("it changed and removed {path}, a hard link")));
+        }
+        // The same for whoever has it open.
+        if is_written {
+            self.record.asked.leases.insert(Location(self.record[id].path().to_owned()), true);
         }
         self.add(id, Change::Removed { was });
     }
@@ -220,10 +225,17 @@ impl Collector<'_> {
             false => None,
         };
         let (atime, stamp) = (has(Aspect::Times).then_some(found.atime), found.stamp);
-        if !sets_mode && stamp.mode != was.mode {
-            let what = format!("the set-id bits of {}, which it wrote", live.display());
-            self.record.taint(Taint::Differs(what));
-        }
+        let lost = if !sets_mode && stamp.mode != was.mode {
+            Some(format!("the set-id bits of {}, which it wrote", live.display()))
+        } else {
+            let has_unused = has(Aspect::Space)
+                && toolahead_fs::has_holes(
+                    &toolahead_fs::open_to_read(&found.staged)?,
+                    0..stamp.size,
+                )?;
+            has_unused.then(|| format!("the space that it reserved in {}", live.display()))
+        };
+        lost.into_iter().for_each(|what| self.record.taint(Taint::Differs(what)));
         let is_retimed =
             stamp.mtime != was.mtime && (atime.is_some() || is_busy || !was.is_folder());
         let mtime = match is_retimed {

@@ -14,6 +14,8 @@ pub enum Aspect {
     Owner,
     Times,
     Xattrs,
+    /// Blocks are reserved for it.
+    Space,
 }
 
 /// A view copies a file under one live name at a time, which parts it from the others. So names

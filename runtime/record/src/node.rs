@@ -1,6 +1,6 @@
 //! One path that a run has used.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use toolahead_model::{FileKind, Input, Seen, Stamp};
@@ -42,6 +42,11 @@ impl Node {
 
     pub fn parent(&self) -> NodeId {
         self.parent
+    }
+
+    /// The node of a name in this folder, if the run has used it.
+    pub fn child(&self, name: &OsStr) -> Option<NodeId> {
+        self.children.get(name).copied()
     }
 
     pub fn class(&self) -> Class {

@@ -3,7 +3,7 @@
 use std::io;
 
 use toolahead_fs as fs;
-use toolahead_model::{FileKind, Seen, Stamp, Taint};
+use toolahead_model::{FileKind, Location, Seen, Stamp, Taint};
 use toolahead_profiles::{Class, Mark};
 
 use crate::node::NodeId;
@@ -21,6 +21,8 @@ pub enum Read {
     Xattrs,
     /// It is opened or executed.
     Content,
+    /// It is executed, which fails while anyone has it open to write.
+    Program,
     Entries,
     /// More entries: a change since the first ones could show the run a mix that never existed.
     FurtherEntries,
@@ -45,6 +47,11 @@ impl Record {
                 self.check_parted(origin);
                 self.open(origin);
             }
+            (Read::Program, Some(origin)) if self[origin].class == Class::Exact => {
+                let path = Location(self[origin].path().to_owned());
+                self.asked.leases.entry(path).or_insert(false);
+            }
+            (Read::Program, Some(_)) => {}
             (Read::Entries, Some(origin)) => self.list(origin, false),
             (Read::FurtherEntries, Some(origin)) => self.list(origin, true),
         }
@@ -64,6 +71,11 @@ impl Record {
         {
             self.void(id);
         }
+    }
+
+    /// Whether the run has begun to list the folder before.
+    pub fn is_listed(&self, id: NodeId) -> bool {
+        self[id].origin.is_some_and(|origin| self[origin].input.seen.listing().is_some())
     }
 
     /// Whether the live folder's entries are as they were when the run last listed it.

@@ -104,6 +104,15 @@ impl Record {
         self[id].origin == Some(id)
     }
 
+    /// Whether it is a live folder in which the view has names or copies of its own.
+    pub fn has_changes_in(&self, id: NodeId) -> bool {
+        let node = &self[id];
+        self.is_in_place(id)
+            && (node.busy
+                || node.children.values().any(|child| self[*child].touched)
+                || self.foreseen.iter().any(|it| it.path.parent() == Some(node.path())))
+    }
+
     /// Says that the view has something of its own at this path, and below it.
     pub fn touch(&mut self, id: NodeId) {
         self.node(id).touched = true;

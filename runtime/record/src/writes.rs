@@ -158,6 +158,13 @@ impl Record {
         }
     }
 
+    /// Blocks are about to be reserved for a file that is open to write.
+    pub fn reserve(&mut self, id: NodeId) {
+        if let Some(live) = self[id].origin.and_then(|origin| self[origin].live()).copied() {
+            self.inodes.entry(&live).add(Aspect::Space);
+        }
+    }
+
     /// A folder's link count follows the number of its subfolders.
     pub fn count_subfolders(&mut self, folder: NodeId, gained: i64) {
         self.count_names(folder, gained);

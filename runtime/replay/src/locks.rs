@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use toolahead_model::{Miss, Prepared};
+use toolahead_model::{Location, Miss, Prepared};
 
 /// The live locks of a run, held while its effects are applied as the tool itself would hold them.
 pub struct HeldLocks {
@@ -13,8 +13,13 @@ pub struct HeldLocks {
 }
 
 impl HeldLocks {
-    /// Misses if another process holds a lock that the run took.
+    /// Misses if another process holds a lock that the run took, or a file that it had to itself.
     pub fn take(prepared: &Prepared) -> Result<Self, Miss> {
+        for (Location(path), exclusive) in &prepared.asked.leases {
+            if toolahead_fs::is_held_open(path, *exclusive) {
+                return Err(Miss::Busy(path.display().to_string()));
+            }
+        }
         let held = prepared.locks.iter().map(|lock| try_lock(&lock.path, lock.exclusive));
         Ok(Self { _files: held.filter_map(Result::transpose).collect::<Result<_, _>>()? })
     }

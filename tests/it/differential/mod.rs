@@ -7,6 +7,7 @@ mod effects;
 mod git;
 mod inodes;
 mod inputs;
+mod ipc;
 mod processes;
 mod sockets;
 mod surroundings;

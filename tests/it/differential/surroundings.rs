@@ -1,5 +1,7 @@
 //! What a run learns besides the content of files.
 
+use std::fs::File;
+
 use super::{T, never_replays, prepare, python, replays, replays_if};
 use crate::support::{Host, differential};
 
@@ -131,7 +133,70 @@ fn output_by_its_path(host: &Host) {
     });
 }
 
+fn new_names_are_listed_where_the_file_system_puts_them(host: &Host) {
+    // Too many for one call, and with a file that is a copy in the view.
+    let script = "import os
+for name in range(40): open(f'd/new{name}', 'w').close()
+open('d/7', 'a').write('more'); os.remove('d/8')
+names = os.listdir('d')
+print(names if os.popen('stat -fc %T .').read() == 'ext2/ext3\\n' else sorted(names))
+print(all(it.inode() == it.stat().st_ino for it in os.scandir('d') if it.name.isdigit()))";
+    replays(host, "mkdir d; cd d; seq 1500 | xargs touch", &python(script));
+}
+
+fn the_command_is_no_orphan(host: &Host) {
+    replays(host, "", "[ $PPID != 1 ] && sh -c '[ $PPID = $0 ]' $$");
+}
+
+fn a_stopped_child_is_looked_at(host: &Host) {
+    let script = "import os, signal, time
+child = os.fork() or time.sleep(60)
+os.kill(child, signal.SIGSTOP); os.waitpid(child, os.WUNTRACED)
+print(open(f'/proc/{child}/stat').read().split()[2]); os.kill(child, signal.SIGKILL); os.wait()";
+    never_replays(host, "", &python(script));
+}
+
+fn space_is_reserved_in_a_live_file(host: &Host) {
+    never_replays(host, "touch a", "fallocate -n -l 1M a");
+    replays(host, "echo old > a", "fallocate -l 8K a; yes | head -c 8K 1<> a");
+}
+
+fn a_program_is_open_for_writing(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "cp /bin/true tool", "./tool 2> /dev/null; echo $?");
+        play.ahead(T);
+        let _writer = File::options().append(true).open(play.path("tool")).unwrap();
+        assert_eq!(play.miss(T).out(), "126\n");
+    });
+}
+
+fn a_reader_gets_the_last_line_of_a_removed_log(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "touch log", "echo last >> log; rm log");
+        play.ahead(T);
+        let reader = File::open(play.path("log")).unwrap();
+        play.miss(T);
+        assert_eq!(std::io::read_to_string(reader).unwrap(), "last\n");
+        play.sh("touch log");
+        play.ahead(T);
+        play.hit(T);
+    });
+}
+
+fn attributes_through_an_older_descriptor(host: &Host) {
+    let script = "import os
+file = open('a'); os.setxattr('a', 'user.mark', b'1'); print(os.listxattr(file.fileno()))";
+    replays_if(host.private_network, host, "touch a", &python(script));
+}
+
 on_every_host!(
+    new_names_are_listed_where_the_file_system_puts_them,
+    the_command_is_no_orphan,
+    a_stopped_child_is_looked_at,
+    space_is_reserved_in_a_live_file,
+    a_program_is_open_for_writing,
+    a_reader_gets_the_last_line_of_a_removed_log,
+    attributes_through_an_older_descriptor,
     a_mapping_shows_a_later_write,
     an_open_file_that_is_replaced_has_no_link_left,
     a_removed_file_is_opened_again,

@@ -29,8 +29,8 @@ pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
 /// A container's own filter refuses some of the calls that we deny, and its errors outrank our
 /// stops. A caller outside it would have succeeded, so these raise SIGSYS, which outranks both.
 pub fn compile_traps(table: &Table) -> Result<BpfProgram, Failure> {
-    let denied = table.entries().filter(|(_, entry)| entry.operation == Operation::Denied);
-    build(denied.map(|(number, entry)| (number, entry.when)), SeccompAction::Trap)
+    let denied = table.entries().filter_map(|(number, entry)| Some((number, entry.denied()?)));
+    build(denied, SeccompAction::Trap)
 }
 
 /// Turns the stops of calls that only read into notifications, which outrank them. Only on x86-64 can

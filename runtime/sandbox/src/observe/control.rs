@@ -1,12 +1,14 @@
 //! Calls about processes, credentials, limits and devices.
 
+use std::path::Path;
+
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::{Pid, getpgid};
 use toolahead_model::{ResourceLimit, Taint};
 
 use super::stop::{Decision, Pending, Stop};
-use crate::trace::{MIRRORED_PRCTLS, ProcessCall};
+use crate::trace::{DESCRIPTOR, MIRRORED_PRCTLS, ProcessCall, Tracee};
 
 impl Stop<'_> {
     pub(super) fn on_process(&self, call: ProcessCall) -> Decision {
@@ -22,6 +24,18 @@ impl Stop<'_> {
                     Errno::EPERM,
                 ),
             pid => Decision::Await(Pending::Signal(pid)),
+        }
+    }
+
+    /// The command's real parent is outside the run, as we are. With process 1 for a parent it
+    /// would take itself for an orphan.
+    pub(super) fn parent(&self) -> Decision {
+        let is_own = |command: Tracee| {
+            Path::new(&format!("/proc/{}/task/{}", command.0, self.call.tracee.0)).exists()
+        };
+        match self.call.command.is_some_and(is_own) {
+            true => Decision::Return(Ok(std::process::id().into())),
+            false => Decision::Allow,
         }
     }
 
@@ -102,11 +116,11 @@ impl Stop<'_> {
         Ok(Decision::Return(Ok(0)))
     }
 
-    pub(super) fn ioctl(&mut self) -> Decision {
+    pub(super) fn ioctl(&mut self) -> nix::Result<Decision> {
         // FS_IOC_GETFLAGS, FS_IOC_GETVERSION, FS_IOC_FSGETXATTR and FS_IOC_FIEMAP.
         const FILE_QUERIES: [u32; 4] = [0x8008_6601, 0x8008_7601, 0x801c_581f, 0xc020_660b];
         let request = self.int(1) as u32;
-        match ((request >> 8) as u8, request as u8) {
+        Ok(match ((request >> 8) as u8, request as u8) {
             // Terminals, of which the run has only its own; and the state of one socket.
             (b'T', _) | (0x89, 0x03..=0x07 | 0x4b) => Decision::Allow,
             // The interfaces. Whatever would change one needs a capability.
@@ -116,9 +130,17 @@ impl Stop<'_> {
                 }
                 Decision::Allow
             }
-            _ if FILE_QUERIES.contains(&request) => Decision::Allow,
+            _ if FILE_QUERIES.contains(&request) => {
+                let node = self.resolve(DESCRIPTOR)?.map(|target| &self.record[target.id]);
+                let copy =
+                    node.filter(|it| it.origin().is_some() && (it.is_touched() || it.is_busy()));
+                if let Some(path) = copy.map(|it| it.path().display()) {
+                    self.taint(Taint::Differs(format!("the flags of {path}, which it changed")));
+                }
+                Decision::Allow
+            }
             _ => self.deny(Taint::Denied(format!("ioctl {request:#x}")), Errno::EPERM),
-        }
+        })
     }
 
     /// Makes the interfaces an input. Returns whether the run's own are not those of its caller.

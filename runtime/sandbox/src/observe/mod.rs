@@ -5,6 +5,8 @@
 
 mod control;
 mod interpreter;
+mod ipc;
+mod listing;
 pub mod network;
 mod observer;
 mod owner;

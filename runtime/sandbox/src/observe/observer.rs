@@ -31,7 +31,9 @@ impl<'a> Observer<'a> {
     }
 
     pub fn finish(self) -> Sockets {
-        self.network.finish(self.scene.stage.findings)
+        let findings = self.scene.stage.findings;
+        self.scene.ipc.borrow().leftover().into_iter().for_each(|taint| findings.taint(taint));
+        self.network.finish(findings)
     }
 
     /// Has `judge` decide on a call. It is given the usual judgement, to ask for or not.
@@ -135,7 +137,7 @@ impl Stop<'_> {
             Operation::Access { at, mode } => self.access(at, self.int(mode)),
             Operation::Open(at, flags) => self.open(at, flags),
             Operation::Execute(at) => self.execute(at),
-            Operation::List { .. } => self.list(),
+            Operation::List { is_old } => self.list(is_old),
             Operation::MakeFolder(at) => self.make(at, Write::CreateFolder),
             Operation::Make(at) => self.make(at, Write::Create),
             Operation::Remove(at, _) => self.remove(at),
@@ -144,24 +146,27 @@ impl Stop<'_> {
             }
             Operation::Link { from, to } => self.link(from, to),
             Operation::Modify(at, modification) => self.modify(at, modification),
+            Operation::Reserve => self.reserve(),
             Operation::Flock => self.lock(self.int(1) & libc::LOCK_EX != 0),
             Operation::Fcntl => {
                 let mut kind = [0; 2];
                 self.call.tracee.read(self.word(2), &mut kind)?;
                 self.lock(i32::from(i16::from_ne_bytes(kind)) == libc::F_WRLCK)
             }
-            Operation::Ioctl => Ok(self.ioctl()),
+            Operation::Ioctl => self.ioctl(),
             Operation::Socket => network.socket(self),
             Operation::Bind => network.bind(self),
             Operation::Reach(address) => network.reach(self, address),
             Operation::OnProcess(call) => Ok(self.on_process(call)),
             Operation::Limit { resource, new, old, .. } => self.limit(resource, new, old),
             Operation::OnSocket(_) | Operation::WorkingDirectory => Ok(Decision::Allow),
+            Operation::Ipc(kind, call) => self.ipc(kind, call),
+            Operation::Parent => Ok(self.parent()),
             Operation::Groups => self.groups(),
             Operation::Capabilities => self.capabilities(),
             Operation::Prctl => Ok(self.prctl()),
             Operation::Privileged => Ok(Decision::Await(Pending::Privileged)),
-            Operation::Denied => {
+            Operation::Denied | Operation::Debug(_) => {
                 Ok(self.deny(Taint::Denied(self.call.name.to_owned()), Errno::EPERM))
             }
             Operation::Absent => Ok(Decision::Return(Err(Errno::ENOSYS))),
@@ -175,6 +180,13 @@ impl Stop<'_> {
         match (pending, result) {
             (Pending::Write(write, kinds), result) => return self.wrote(write, kinds, result),
             (Pending::Access(id, mode), Err(errno)) => return self.accessed(id, mode, errno),
+            (Pending::Listed { saved, length }, _) => {
+                if result.and_then(|_| self.call.tracee.restore(*saved, Ok(length))).is_err() {
+                    self.taint(Taint::Hole("cannot seek in a folder".to_owned()));
+                }
+                return Ok(length);
+            }
+            (Pending::Ipc(awaited), _) => self.ipc_returned(*awaited, result),
             (Pending::Guarded(id), Err(Errno::EACCES)) => self.refused_on(id, Errno::EACCES),
             (Pending::Bind, Err(errno)) if errno != Errno::EADDRINUSE => {
                 self.taint(Taint::Network(format!("it could not bind an address: {errno}")));

@@ -77,6 +77,10 @@ impl Stop<'_> {
             _ => names.join("/"),
         };
         let shown = || format!("/proc/{}", names.join("/"));
+        // A process that a signal has stopped shows as stopped by its tracer.
+        if self.call.has_job_control && names[0].parse::<i32>().is_ok() {
+            self.taint(Taint::Differs(format!("{}, after it had stopped a process", shown())));
+        }
         if writes {
             if !ProcFile::may_be_refused(&name) {
                 self.taint(Taint::WroteOutside(shown()));

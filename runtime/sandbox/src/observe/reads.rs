@@ -27,6 +27,10 @@ impl Stop<'_> {
         }
         self.record.look_again(target.id);
         if look == Look::Xattrs {
+            if at == DESCRIPTOR && self.is_left_behind(target.id)? {
+                let path = self.record[target.id].path().display();
+                self.taint(Taint::Differs(format!("the attributes of {path}, which it changed")));
+            }
             self.record.read(target.id, Read::Xattrs);
             self.check_acl(target);
         }
@@ -195,6 +199,7 @@ impl Stop<'_> {
                 break;
             }
             self.opened(target);
+            self.record.read(target.id, Read::Program);
             let path = self.record[target.id].path();
             let located =
                 if target.touched { self.scene.sight.locate(path) } else { path.to_owned() };
@@ -207,21 +212,6 @@ impl Stop<'_> {
             target = Target { guarded: next.guarded || target.guarded, ..next };
         }
         Ok(self.reading(target))
-    }
-
-    pub(super) fn list(&mut self) -> nix::Result<Decision> {
-        let Some(Target { id, .. }) = self.resolve(DESCRIPTOR)? else { return Ok(Decision::Allow) };
-        let path = self.record[id].path();
-        if id == self.scene.proc || id == self.scene.dev || path.as_os_str() == "/dev/shm" {
-            self.saw_the_machine(format!("the listing of {}", path.display()));
-        }
-        if self.record[id].origin().is_some_and(|origin| !self.record.is_listed_as_it_is(origin)) {
-            let info =
-                fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.call.tracee.0, self.int(0)));
-            let is_at_start = info.is_ok_and(|info| info.starts_with("pos:\t0\n"));
-            self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });
-        }
-        Ok(Decision::Allow)
     }
 
     pub(super) fn lock(&mut self, exclusive: bool) -> nix::Result<Decision> {

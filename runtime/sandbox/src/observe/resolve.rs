@@ -185,6 +185,14 @@ impl Stop<'_> {
         (Target { id, kind: stamp.map(|it| it.kind), complete: true, guarded, touched }, link)
     }
 
+    /// Whether the descriptor in the first argument is still on the live file, of which the run
+    /// now sees a copy.
+    pub(super) fn is_left_behind(&self, id: NodeId) -> nix::Result<bool> {
+        let (sight, link) = (self.scene.sight, format!("fd/{}", self.int(0)));
+        Ok(sight.is_redirected(self.record[id].path())
+            && sight.unmapped(&self.scene.link_of(self.call.tracee, &link)?).is_none())
+    }
+
     /// What to do about a path that the view hides, if it is one.
     pub(super) fn hidden(&self, target: Target) -> Option<Decision> {
         let node = &self.record[target.id];

@@ -10,6 +10,8 @@ use nix::unistd::{Pid, geteuid};
 use toolahead_model::{ResourceLimit, ViewKind};
 use toolahead_record::{NodeId, QuickMap};
 
+use super::ipc::Objects;
+use super::listing::Listings;
 use super::sight::Sight;
 use crate::stage::Stage;
 use crate::trace::Tracee;
@@ -30,6 +32,8 @@ pub struct Scene<'a> {
     pub devices: RefCell<QuickMap<u64, u64>>,
     /// The limit on cores that the run believes it has.
     pub core_limit: Cell<Option<ResourceLimit>>,
+    pub listings: RefCell<Listings>,
+    pub ipc: RefCell<Objects>,
 }
 
 impl<'a> Scene<'a> {
@@ -56,6 +60,8 @@ impl<'a> Scene<'a> {
                 .map_or(0, |it| it.device),
             devices: RefCell::default(),
             core_limit: stage.job.call.core_limit().into(),
+            listings: RefCell::default(),
+            ipc: Objects::new(has_namespaces).into(),
         }
     }
 

@@ -3,10 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use toolahead_fs::Entry;
+
 pub trait Sight {
     /// Where we find what the run sees at `path`, which has no links before its last name.
     /// Only for looking: a hostile run could swap a link in on the way.
     fn locate(&self, path: &Path) -> PathBuf;
+
+    /// What the run has in this folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>>;
+
+    /// Where the view keeps the names that the run has added to this folder.
+    fn upper(&self, folder: &Path) -> Option<PathBuf>;
 
     /// Where the run sees the file that the kernel knows as `real`; `None` if it has removed it.
     fn seen_as(&self, real: PathBuf) -> Option<PathBuf>;

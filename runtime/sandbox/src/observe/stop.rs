@@ -6,8 +6,9 @@ use nix::errno::Errno;
 use toolahead_model::{FileKind, Taint};
 use toolahead_record::{NodeId, Record, Write};
 
+use super::ipc::Awaited;
 use super::scene::Scene;
-use crate::trace::Stopped;
+use crate::trace::{Registers, Stopped};
 
 /// What becomes of a stopped call.
 pub enum Decision {
@@ -38,6 +39,12 @@ pub enum Pending {
     Access(NodeId, i32),
     /// With what is at its source and its target.
     Write(Write, [Option<FileKind>; 2]),
+    /// It is a seek in the place of a listing, which gave this many bytes.
+    Listed {
+        saved: Box<Registers>,
+        length: i64,
+    },
+    Ipc(Box<Awaited>),
     Bind,
     Signal(i32),
     Privileged,

@@ -7,7 +7,7 @@ use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, Write};
 
 use super::stop::{Decision, Pending, Stop, Target};
-use crate::trace::{Modification, PathArgument};
+use crate::trace::{DESCRIPTOR, Modification, PathArgument};
 use crate::watchdog::full_disk;
 
 impl Stop<'_> {
@@ -50,6 +50,20 @@ impl Stop<'_> {
             Some(target) => self.reading(target),
             None => Decision::Allow,
         })
+    }
+
+    /// A replay punches holes and writes bytes, but reserves nothing.
+    pub(super) fn reserve(&mut self) -> nix::Result<Decision> {
+        let target = self.resolve(DESCRIPTOR)?.filter(|it| self.record[it.id].origin().is_some());
+        match target.filter(|_| self.int(1) & libc::FALLOC_FL_PUNCH_HOLE == 0) {
+            Some(Target { id, .. }) if self.int(1) & libc::FALLOC_FL_KEEP_SIZE != 0 => {
+                let path = self.record[id].path().display();
+                self.taint(Taint::Differs(format!("the space that it reserved in {path}")));
+            }
+            Some(Target { id, .. }) => self.record.reserve(id),
+            None => {}
+        }
+        Ok(Decision::Allow)
     }
 
     pub(super) fn remove(&mut self, at: PathArgument) -> nix::Result<Decision> {
@@ -186,7 +200,7 @@ impl Stop<'_> {
         }
         let node = &self.record[write.target()];
         let takes_away = matches!(write, Write::Remove(_) | Write::Rename { .. });
-        if self.call.is_late && node.class() == Class::Exact && !takes_away {
+        if self.call.command.is_none() && node.class() == Class::Exact && !takes_away {
             let path = node.path().display();
             self.taint(Taint::Survivor(format!("it wrote {path} after the command had ended")));
         }

@@ -27,8 +27,10 @@ pub struct Stopped {
     pub name: &'static str,
     pub operation: Operation,
     pub arguments: [u64; 6],
-    /// The command itself has ended.
-    pub is_late: bool,
+    /// The command's own process, until it has ended.
+    pub command: Option<Tracee>,
+    /// A signal has stopped some process of the run.
+    pub has_job_control: bool,
 }
 
 pub enum Reply {

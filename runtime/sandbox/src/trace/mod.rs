@@ -2,6 +2,7 @@
 //! only read. It decodes each system call into an [`Operation`], and leaves the rest to a
 //! [`Handler`]. Containment never rests on what it reads from a tracee's memory.
 
+mod attach;
 mod delay;
 mod handler;
 pub mod handover;
@@ -14,8 +15,8 @@ mod tracer;
 pub use handler::{Handler, Lane, Reply, Stopped};
 pub use notifications::listen;
 pub use operation::{
-    Address, DESCRIPTOR, Follow, Layout, Look, Modification, OpenFlags, Operation, PathArgument,
-    ProcessCall, Removes, SocketCall, TimeLayout,
+    Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
+    PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
 pub use table::{MIRRORED_PRCTLS, RECORD_LOCKS, Table, When};
 pub use tracee::{Registers, Tracee};

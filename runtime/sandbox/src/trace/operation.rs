@@ -1,5 +1,7 @@
 //! What a system call means, and which of its arguments say what. Each `u8` is an argument's index.
 
+use toolahead_model::IpcKind;
+
 /// Whether a link at the end of a path is followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Follow {
@@ -58,6 +60,8 @@ pub enum Operation {
         to: PathArgument,
     },
     Modify(PathArgument, Modification),
+    /// `fallocate`.
+    Reserve,
     Flock,
     Fcntl,
     Ioctl,
@@ -74,6 +78,10 @@ pub enum Operation {
         new: Option<u8>,
         old: Option<u8>,
     },
+    Ipc(IpcKind, IpcCall),
+    Debug(Debugging),
+    /// `getppid`.
+    Parent,
     WorkingDirectory,
     Groups,
     Capabilities,
@@ -163,6 +171,22 @@ pub enum SocketCall {
     OwnName,
     PeerName,
     Option,
+}
+
+/// A call on a System V object, whose key or number is its first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpcCall {
+    Get,
+    Control { command: u8 },
+    Use,
+}
+
+/// A call by which a program may trace itself. What the tracer does not answer itself is denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Debugging {
+    Clone,
+    Ptrace,
+    Wait,
 }
 
 /// A call that names a process in its first argument.

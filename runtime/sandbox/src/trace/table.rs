@@ -1,12 +1,12 @@
 //! Every system call: what it means, or why the filter lets it pass.
 
 use syscalls::Sysno;
-use toolahead_model::{Evidence, ViewKind};
+use toolahead_model::{Evidence, IpcKind, ViewKind};
 use toolahead_profiles::SyscallRules;
 
 use super::operation::{
-    Address, DESCRIPTOR, Follow, Layout, Look, Modification, OpenFlags, Operation, PathArgument,
-    ProcessCall, Removes, SocketCall, TimeLayout,
+    Address, DESCRIPTOR, Debugging, Follow, IpcCall, Layout, Look, Modification, OpenFlags,
+    Operation, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
 use crate::job::Host;
 
@@ -35,14 +35,25 @@ impl Entry {
     /// Which calls of this number change nothing, and so can come as notifications.
     pub fn only_reads(&self) -> Option<When> {
         match self.operation {
-            Operation::Status(..) | Operation::FileSystem(_) | Operation::Look(..) => {
-                Some(self.when)
-            }
+            Operation::Status(..)
+            | Operation::FileSystem(_)
+            | Operation::Look(..)
+            | Operation::List { .. }
+            | Operation::Parent => Some(self.when),
             Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
             Operation::Open(_, OpenFlags::Argument(flags)) => {
                 Some(When::NoBit(flags, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC))
             }
             Operation::Socket => Some(When::OneOf(0, &[libc::AF_NETLINK])),
+            _ => None,
+        }
+    }
+
+    /// Which calls of this number are denied, whatever else they hold.
+    pub fn denied(&self) -> Option<When> {
+        match self.operation {
+            Operation::Denied => Some(self.when),
+            Operation::Debug(Debugging::Clone) => Some(When::AnyBit(0, NEW_NAMESPACES as u32)),
             _ => None,
         }
     }
@@ -63,7 +74,7 @@ const fn at(index: u8, follow: Follow) -> PathArgument {
     PathArgument { descriptor: Some(index), path: Some(index + 1), follow }
 }
 
-const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
+pub const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
     | libc::CLONE_NEWNET
@@ -110,6 +121,7 @@ const PLAIN_PRCTLS: [i32; 34] = [
 pub const MIRRORED_PRCTLS: [i32; 3] =
     [libc::PR_GET_SECCOMP, libc::PR_GET_NO_NEW_PRIVS, libc::PR_CAPBSET_READ];
 
+const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
 const CORE: &[i32] = &[libc::RLIMIT_CORE as i32];
 const PRLIMIT: Operation =
     Operation::Limit { names_process: true, resource: 1, new: Some(2), old: Some(3) };
@@ -131,6 +143,7 @@ const CALLS: &[Row] = {
         (&["chdir"], Look(path(0, Yes), self::Look::Enter), Always),
         (&["getxattr", "listxattr"], Look(path(0, Yes), self::Look::Xattrs), Always),
         (&["lgetxattr", "llistxattr"], Look(path(0, No), self::Look::Xattrs), Always),
+        (&["fgetxattr", "flistxattr"], Look(DESCRIPTOR, self::Look::Xattrs), Always),
         (&["readlink"], Look(path(0, No), self::Look::ReadLink), Always),
         (&["readlinkat"], Look(at(0, No), self::Look::ReadLink), Always),
         (&["inotify_add_watch"], Look(path(1, Yes), self::Look::Watch), Always),
@@ -178,6 +191,7 @@ const CALLS: &[Row] = {
         (&["removexattr"], Modify(path(0, Yes), RemoveXattr), Always),
         (&["lremovexattr"], Modify(path(0, No), RemoveXattr), Always),
         (&["fremovexattr"], Modify(DESCRIPTOR, RemoveXattr), Always),
+        (&["fallocate"], Reserve, Always),
         (&["flock"], Flock, Always),
         (&["fcntl"], Fcntl, OneOf(1, &RECORD_LOCKS)),
         // Some change a file's flags through a descriptor that is open only to read.
@@ -194,21 +208,40 @@ const CALLS: &[Row] = {
         (&["getrlimit"], Limit { names_process: false, resource: 0, new: None, old: Some(1) }, OneOf(0, CORE)),
         (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, CORE)),
         (&["prlimit64"], PRLIMIT, OneOf(1, CORE)),
+        (&["getppid"], Parent, Always),
         (&["getgroups"], Groups, Always),
         (&["capget"], Capabilities, Always),
         (&["prctl"], Prctl, NoneOf(0, &PLAIN_PRCTLS)),
-        (&["clone"], Denied, AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32)),
+        (&["clone"], Debug(Debugging::Clone), UNUSUAL_CLONE),
+        (&["ptrace"], Debug(Debugging::Ptrace), Always),
+        (&["wait4"], Debug(Debugging::Wait), AnyBit(2, libc::__WALL as u32)),
         // A listener's answer would outrank our filter's.
         (&["seccomp"], Denied, AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
-        // With a key, the object may be an outside process's, and outlives the run.
-        (&["shmget", "semget", "msgget"], Denied, NoneOf(0, &[libc::IPC_PRIVATE])),
+        (&["shmget"], Ipc(IpcKind::Memory, IpcCall::Get), Always),
+        (&["shmctl"], Ipc(IpcKind::Memory, IpcCall::Control { command: 1 }), Always),
+        (&["shmat"], Ipc(IpcKind::Memory, IpcCall::Use), Always),
+        (&["semget"], Ipc(IpcKind::Semaphores, IpcCall::Get), Always),
+        (&["semctl"], Ipc(IpcKind::Semaphores, IpcCall::Control { command: 2 }), Always),
+        (&["semop", "semtimedop"], Ipc(IpcKind::Semaphores, IpcCall::Use), Always),
+        (&["msgget"], Ipc(IpcKind::Queue, IpcCall::Get), Always),
+        (&["msgctl"], Ipc(IpcKind::Queue, IpcCall::Control { command: 1 }), Always),
+        (&["msgsnd", "msgrcv"], Ipc(IpcKind::Queue, IpcCall::Use), Always),
     ]
 };
+
+/// What a run may do only with a tracer to answer it.
+#[rustfmt::skip]
+const WITHOUT_TRACER: &[Row] = &[
+    (&["clone"], Operation::Denied, UNUSUAL_CLONE),
+    (&["ptrace"], Operation::Denied, When::Always),
+    (&["shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"], Operation::Denied, When::Always),
+    (&["msgget", "msgsnd", "msgrcv", "msgctl"], Operation::Denied, When::Always),
+];
 
 /// What must be stopped as well where no namespace stands between a run and the machine.
 #[rustfmt::skip]
 const WITHOUT_NAMESPACES: &[Row] = {
-    use Operation::{Absent, Denied, Fcntl, OnProcess, OnSocket, WorkingDirectory};
+    use Operation::{Absent, Fcntl, OnProcess, OnSocket, WorkingDirectory};
     use ProcessCall::{Prioritise, Schedule, Signal};
     use When::{Always, NoneOf, OneOf};
     &[
@@ -226,9 +259,6 @@ const WITHOUT_NAMESPACES: &[Row] = {
         (&["prlimit64"], PRLIMIT, Always),
         // A descriptor's process cannot be told without a race. Programs fall back to `kill`.
         (&["pidfd_send_signal", "process_mrelease"], Absent, Always),
-        // System V objects are the machine's, and outlive their makers.
-        (&["shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"], Denied, Always),
-        (&["msgget", "msgsnd", "msgrcv", "msgctl"], Denied, Always),
     ]
 };
 
@@ -280,6 +310,7 @@ impl Table {
         if host.evidence != Evidence::Traced {
             let open = &UNTRACED_FAMILIES[..4 - usize::from(host.closes_unix_sockets())];
             rows.push((&["socket"], Operation::Denied, When::NoneOf(0, open)));
+            rows.extend(WITHOUT_TRACER);
         }
         if host.view == ViewKind::Shadow {
             rows.extend(WITHOUT_NAMESPACES);

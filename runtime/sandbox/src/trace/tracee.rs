@@ -105,6 +105,18 @@ impl Tracee {
         Ok(())
     }
 
+    /// One set of its registers, cut to `room` bytes.
+    pub fn register_set(self, set: u64, room: usize) -> nix::Result<Vec<u8>> {
+        let mut bytes = vec![0u8; room];
+        let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: room };
+        // SAFETY: the vector describes `bytes`, and both outlive the call, which writes no more.
+        Errno::result(unsafe {
+            libc::ptrace(libc::PTRACE_GETREGSET, self.0.as_raw(), set, &mut vector)
+        })?;
+        bytes.truncate(vector.iov_len);
+        Ok(bytes)
+    }
+
     /// What the call returned, at its exit stop.
     pub fn result(self) -> nix::Result<Result<i64, Errno>> {
         // SAFETY: at an exit stop the kernel fills in this member, and any bits are valid in it.

@@ -12,10 +12,11 @@ use toolahead_model::Taint;
 use toolahead_process::wait_for;
 use toolahead_record::QuickMap;
 
+use super::attach::Attachments;
 use super::delay::Delay;
 use super::handler::{Handler, Lane, Reply, Stopped};
 use super::notifications::{Inbox, Notification};
-use super::operation::Operation;
+use super::operation::{Debugging, Operation};
 use super::table::{Entry, Table};
 use super::tracee::{SystemCall, Tracee};
 use crate::job::{Failure, Step};
@@ -37,6 +38,8 @@ pub struct Tracer<'a> {
     /// The latest call of each thread that may block.
     blocking: QuickMap<Tracee, SystemCall>,
     command: Option<Tracee>,
+    has_job_control: bool,
+    attachments: Attachments,
     delay: Delay,
 }
 
@@ -67,6 +70,8 @@ impl<'a> Tracer<'a> {
             interrupted: QuickMap::default(),
             blocking: QuickMap::default(),
             command: None,
+            has_job_control: false,
+            attachments: Attachments::default(),
             delay: Delay::new(),
         })
     }
@@ -90,11 +95,16 @@ impl<'a> Tracer<'a> {
     fn serve_stops(&mut self) -> Option<bool> {
         for _ in 0..STOPS_IN_A_ROW {
             let (pid, status) = wait_for(-1, libc::__WALL | libc::WNOHANG).ok()?;
-            let status = status.into_raw();
-            match pid {
-                0 => return Some(false),
-                pid if libc::WIFSTOPPED(status) => self.stopped(Tracee(Pid::from_raw(pid)), status),
-                pid => self.ended(Tracee(Pid::from_raw(pid)), status),
+            if pid == 0 {
+                return Some(false);
+            }
+            let mut next = Some((Tracee(Pid::from_raw(pid)), status.into_raw()));
+            while let Some((tracee, status)) = next {
+                match libc::WIFSTOPPED(status) {
+                    true => self.stopped(tracee, status),
+                    false => self.ended(tracee, status),
+                }
+                next = self.attachments.released.pop();
             }
         }
         Some(true)
@@ -103,6 +113,7 @@ impl<'a> Tracer<'a> {
     fn ended(&mut self, tracee: Tracee, status: libc::c_int) {
         self.threads.remove(&tracee);
         self.forget(tracee);
+        self.attachments.ended(tracee);
         self.processes.leave(tracee.0);
         let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
         if tracee.0 == self.processes.init {
@@ -114,7 +125,7 @@ impl<'a> Tracer<'a> {
         {
             self.taint(Taint::Denied("a process that crashed its core dump".to_owned()));
         }
-        self.delay.timer_fired |= signal == Some(libc::SIGKILL) && !self.is_late();
+        self.delay.timer_fired |= signal == Some(libc::SIGKILL) && self.command().is_some();
     }
 
     fn stopped(&mut self, tracee: Tracee, status: libc::c_int) {
@@ -137,6 +148,7 @@ impl<'a> Tracer<'a> {
                 return tracee.resume(libc::PTRACE_CONT, signal);
             }
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
+                self.has_job_control = true;
                 return tracee.resume(libc::PTRACE_LISTEN, 0);
             }
             // Our interruption. Unless a signal comes first, the next stop is the call's entry.
@@ -175,7 +187,7 @@ impl<'a> Tracer<'a> {
     /// Whether a SIGSYS stands for a call that we deny, which is then taint.
     fn is_trapped(&self, tracee: Tracee) -> bool {
         let entry = tracee.trapped_call().and_then(|number| self.table.get(number));
-        let denied = entry.filter(|entry| entry.operation == Operation::Denied);
+        let denied = entry.filter(|entry| entry.denied().is_some());
         denied.inspect(|it| self.taint(Taint::Denied(it.name.to_owned()))).is_some()
     }
 
@@ -236,17 +248,25 @@ impl<'a> Tracer<'a> {
     fn decide(&mut self, tracee: Tracee, call: SystemCall, lane: Lane) -> nix::Result<Reply> {
         self.delay.count_call();
         let Entry { name, operation, .. } = self.table.get(call.number).unwrap_or(Entry::UNKNOWN);
-        let (arguments, is_late) = (call.arguments, self.is_late());
-        let reply =
-            self.handler.decide(&Stopped { tracee, lane, name, operation, arguments, is_late });
+        let (arguments, command, has_job_control) =
+            (call.arguments, self.command(), self.has_job_control);
+        if let Operation::Debug(debugging) = operation
+            && let Some(reply) = self.attachments.answer(tracee, debugging, arguments)
+        {
+            self.stage.findings.record().asked.ptrace |= debugging == Debugging::Ptrace;
+            return Ok(reply);
+        }
+        let stopped =
+            Stopped { tracee, lane, name, operation, arguments, command, has_job_control };
+        let reply = self.handler.decide(&stopped);
         if matches!(reply, Ok(Reply::ContinueToBlock)) {
             self.blocking.insert(tracee, call);
         }
         reply
     }
 
-    fn is_late(&self) -> bool {
-        self.command.is_some_and(|command| !self.threads.contains(&command))
+    fn command(&self) -> Option<Tracee> {
+        self.command.filter(|command| self.threads.contains(command))
     }
 
     /// A signal ends the wait for a notification's reply, and the call would fail with EINTR where

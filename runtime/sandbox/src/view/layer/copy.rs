@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::unistd::geteuid;
 use toolahead_fs::{self as fs, Pinned};
 
-use super::slots::{Folder, Layer, Place, Slot, link_pinned, read_folder, split};
+use super::slots::{Folder, Layer, Place, Slot, link_pinned, split};
 
 impl Layer {
     /// Makes sure that the upper has `path`, so that the run can change it there.
@@ -32,7 +32,7 @@ impl Layer {
         if self.place(path) == Place::Upper {
             return Ok(());
         }
-        let entries = read_folder(path).map_err(|cause| self.fail(path, cause))?;
+        let entries = toolahead_fs::entries(path).map_err(|cause| self.fail(path, cause))?;
         entries.iter().try_for_each(|entry| self.copy_tree(&path.join(&entry.name)))?;
         self.set_slot(path, Slot::Upper)
     }

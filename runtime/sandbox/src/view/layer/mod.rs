@@ -12,7 +12,7 @@ mod slots;
 
 pub use copy::set_attribute;
 pub use names::{Removal, Renaming};
-pub use slots::{Entry, Layer, Place, link_pinned};
+pub use slots::{Layer, Place, link_pinned};
 
 #[cfg(test)]
 mod layer_tests;

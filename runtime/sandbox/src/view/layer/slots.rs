@@ -2,17 +2,16 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, FileType, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
 use nix::unistd::linkat;
-use toolahead_fs::Pinned;
+use toolahead_fs::{Entry, Pinned};
 use toolahead_record::QuickMap;
 
 const OWN_PATHS: &str = "a layer is asked only about its own paths";
@@ -28,14 +27,6 @@ pub enum Place {
     Merged,
     /// Whatever the upper has there, even nothing, hides the live path.
     Upper,
-}
-
-/// One name in a folder.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub name: OsString,
-    pub inode: u64,
-    pub kind: FileType,
 }
 
 #[derive(Debug)]
@@ -127,14 +118,14 @@ impl Layer {
     /// The entries of a folder: the live ones in their own order, then the run's.
     pub fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
         match self.place(path) {
-            Place::Live | Place::Ancestor => read_folder(path),
-            Place::Upper => read_folder(&self.pin(path)?.path()),
+            Place::Live | Place::Ancestor => toolahead_fs::entries(path),
+            Place::Upper => toolahead_fs::entries(&self.pin(path)?.path()),
             Place::Merged => {
                 let hides = |entry: &Entry| self.place(&path.join(&entry.name)) == Place::Upper;
-                let own = read_folder(&self.pin(path)?.path())?;
+                let own = toolahead_fs::entries(&self.pin(path)?.path())?;
                 let mut own: QuickMap<_, _> =
                     own.into_iter().filter(hides).map(|e| (e.name.clone(), e)).collect();
-                let mut entries: Vec<_> = read_folder(path)?
+                let mut entries: Vec<_> = toolahead_fs::entries(path)?
                     .into_iter()
                     .filter_map(|e| if hides(&e) { own.remove(&e.name) } else { Some(e) })
                     .collect();
@@ -207,15 +198,6 @@ impl Layer {
 
 pub(super) fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| nix::Error::EBUSY.into())
-}
-
-pub(super) fn read_folder(path: &Path) -> io::Result<Vec<Entry>> {
-    fs::read_dir(path)?
-        .map(|entry| {
-            let entry = entry?;
-            Ok(Entry { name: entry.file_name(), inode: entry.ino(), kind: entry.file_type()? })
-        })
-        .collect()
 }
 
 pub fn link_pinned(file: &Pinned, target: &Path) -> io::Result<()> {

@@ -19,6 +19,13 @@ pub struct Root {
     pub cover: Option<usize>,
 }
 
+impl Root {
+    /// Takes the place of `upper` where the root gets our own overlay.
+    pub fn fuse_upper(&self) -> PathBuf {
+        self.upper.with_extension("fuse")
+    }
+}
+
 /// The workspace, temp, home and the caches, outermost first.
 pub fn plan(profile: &Profile, folder: &Path, view: ViewKind) -> Vec<Root> {
     let places = &profile.places;

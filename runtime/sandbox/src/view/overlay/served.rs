@@ -29,7 +29,7 @@ pub fn serve(roots: &[Root], secrets: &Secrets, init: &UnixStream) -> io::Result
     let mut served = Vec::new();
     while let Some((index, device)) = handover::receive(init)? {
         let root = &roots[index];
-        let upper = root.upper.with_extension("fuse");
+        let upper = root.fuse_upper();
         fs::create_dir(&upper)?;
         served.push(Served::start(device, Layer::new(&root.lower, &upper, secrets.unreadable())?)?);
     }

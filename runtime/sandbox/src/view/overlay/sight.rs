@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use toolahead_fs::Entry;
 
 use super::mounts::Mounts;
 use super::rename;
@@ -46,6 +47,18 @@ impl Sight for Inside<'_> {
             PathBuf::from(format!("/proc/self/fd/{}", self.root.as_raw_fd())).into_os_string();
         located.push(path);
         located.into()
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        toolahead_fs::entries(&self.locate(folder))
+    }
+
+    fn upper(&self, folder: &Path) -> Option<PathBuf> {
+        self.mounts.roots.iter().rev().find_map(|root| {
+            let below = folder.strip_prefix(&root.lower).ok()?;
+            let upper = [root.fuse_upper(), root.upper.clone()].into_iter().find(|it| it.exists());
+            Some(upper?.join(below))
+        })
     }
 
     fn seen_as(&self, real: PathBuf) -> Option<PathBuf> {

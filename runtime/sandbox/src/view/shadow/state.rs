@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use landlock::{ABI, RulesetError};
 use nix::errno::Errno;
+use toolahead_fs::Entry;
 use toolahead_model::{Evidence, Taint};
 
 use super::grants::Grants;
@@ -77,6 +78,14 @@ impl Shadow {
 impl Sight for Shadow {
     fn locate(&self, path: &Path) -> PathBuf {
         self.layer.borrow().locate(path)
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        self.layer.borrow().list(folder)
+    }
+
+    fn upper(&self, folder: &Path) -> Option<PathBuf> {
+        Some(self.layer.borrow().in_upper(folder))
     }
 
     fn seen_as(&self, real: PathBuf) -> Option<PathBuf> {

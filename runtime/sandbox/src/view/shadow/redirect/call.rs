@@ -11,7 +11,7 @@ use toolahead_model::{FileKind, Taint};
 use toolahead_record::NodeId;
 
 use super::kept::{Kept, Then};
-use crate::observe::{Stop, Target, Walk};
+use crate::observe::{Sight, Stop, Target, Walk};
 use crate::trace::PathArgument;
 use crate::view::layer;
 use crate::view::shadow::state::Shadow;
@@ -89,6 +89,13 @@ impl Call<'_, '_, '_> {
 
     pub fn metadata(&self, id: NodeId) -> io::Result<std::fs::Metadata> {
         self.shadow.layer.borrow().metadata(self.stop.record[id].path())
+    }
+
+    /// Whether the descriptor in the first argument is on a live file rather than on a copy.
+    pub fn is_on_live_file(&self) -> Mapped<bool> {
+        let link = format!("fd/{}", self.stop.int(0));
+        let real = self.stop.scene.link_of(self.stop.call.tracee, &link)?;
+        Ok(real.is_absolute() && self.shadow.unmapped(&real).is_none())
     }
 
     pub fn in_upper(&self, id: NodeId) -> PathBuf {

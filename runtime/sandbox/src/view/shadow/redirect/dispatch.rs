@@ -159,7 +159,6 @@ impl Call<'_, '_, '_> {
             Operation::Open(at, OpenFlags::How) => self.open_how(at),
             Operation::Open(at, _) => self.open(at),
             Operation::Execute(at) => self.execute(at),
-            Operation::List { is_old } => self.list(is_old),
             Operation::MakeFolder(at) | Operation::Make(at) => self.make(at),
             Operation::Remove(at, removes) => self.remove(at, removes),
             Operation::Rename { from, to, flags } => self.rename(from, to, flags),
@@ -168,7 +167,12 @@ impl Call<'_, '_, '_> {
             Operation::Flock | Operation::Fcntl => self.lock(operation),
             Operation::Bind => self.bind_path(),
             Operation::Reach(address) => self.reach_path(address),
-            Operation::Ioctl
+            Operation::List { .. }
+            | Operation::Reserve
+            | Operation::Ioctl
+            | Operation::Ipc(..)
+            | Operation::Debug(_)
+            | Operation::Parent
             | Operation::Socket
             | Operation::OnSocket(_)
             | Operation::OnProcess(_)

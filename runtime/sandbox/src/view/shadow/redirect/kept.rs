@@ -1,6 +1,6 @@
 //! What the shadow keeps from one call to the next.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use toolahead_record::NodeId;
@@ -8,12 +8,7 @@ use toolahead_record::NodeId;
 use crate::job::Host;
 use crate::processes::Processes;
 use crate::trace::{Registers, Tracee};
-use crate::view::layer::Entry;
 use crate::view::shadow::state::Shadow;
-
-/// Offsets from here on are ours: far above a count of entries, and far below ext4's hashes.
-const FIRST_OFFSET: u64 = 1 << 40;
-const LISTINGS_KEPT: usize = 256;
 
 pub struct Kept<'a> {
     pub shadow: &'a Shadow,
@@ -27,7 +22,6 @@ pub struct Kept<'a> {
     pub watched: HashSet<NodeId>,
     /// Live files on which the run believes it has had a lock.
     pub locked: HashSet<NodeId>,
-    pub listings: Listings,
     pub endpoints: Endpoints,
     /// How many files of /proc have been served from the folder of aliases.
     pub served: usize,
@@ -35,21 +29,8 @@ pub struct Kept<'a> {
 
 impl<'a> Kept<'a> {
     pub fn new(shadow: &'a Shadow, processes: &'a Processes, host: &'a Host) -> Self {
-        let (scratch, running, lent, watched, locked, listings, endpoints, served) =
-            Default::default();
-        Self {
-            shadow,
-            processes,
-            host,
-            scratch,
-            running,
-            lent,
-            watched,
-            locked,
-            listings,
-            endpoints,
-            served,
-        }
+        let (scratch, running, lent, watched, locked, endpoints, served) = Default::default();
+        Self { shadow, processes, host, scratch, running, lent, watched, locked, endpoints, served }
     }
 
     pub fn alias(&self, alias: usize) -> PathBuf {
@@ -62,7 +43,6 @@ pub enum Then {
     Nothing,
     /// It was our `mmap`; the thread now makes its own call again.
     Repeat,
-    Return(i64),
     /// One of /proc's links may have named the shadow.
     MapLink {
         buffer: u64,
@@ -82,32 +62,6 @@ pub enum Then {
         length: u64,
         room: usize,
     },
-}
-
-/// The entries of folders as they were when a reader started, by first offset.
-#[derive(Default)]
-pub struct Listings {
-    kept: VecDeque<(u64, Vec<Entry>)>,
-    used: u64,
-}
-
-impl Listings {
-    pub fn add(&mut self, entries: Vec<Entry>) -> u64 {
-        let first = FIRST_OFFSET + self.used;
-        self.used += entries.len() as u64 + 1;
-        self.kept.truncate(LISTINGS_KEPT);
-        self.kept.push_front((first, entries));
-        first
-    }
-
-    pub fn is_ours(&self, offset: u64) -> bool {
-        (FIRST_OFFSET..FIRST_OFFSET + self.used).contains(&offset)
-    }
-
-    pub fn from(&self, offset: u64) -> Option<&[Entry]> {
-        let (first, entries) = self.kept.iter().find(|(first, _)| *first <= offset)?;
-        entries.get((offset - first) as usize..)
-    }
 }
 
 /// Sockets are known by their inodes.

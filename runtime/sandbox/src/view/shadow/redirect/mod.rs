@@ -10,7 +10,6 @@ mod dispatch;
 mod execute;
 mod files;
 mod kept;
-mod listing;
 mod locks;
 mod metadata;
 mod names;

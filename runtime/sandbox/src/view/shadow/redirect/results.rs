@@ -29,11 +29,6 @@ impl Kept<'_> {
                 hole("get memory in a process");
                 result
             }
-            (Then::Return(_), Err(_)) => {
-                hole("seek in a folder");
-                result
-            }
-            (Then::Return(value), Ok(_)) => Ok(value),
             (Then::MapLink { buffer, room }, Ok(length)) => {
                 self.map_link(tracee, buffer, length as usize, room)
             }

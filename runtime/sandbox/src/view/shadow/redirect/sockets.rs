@@ -113,7 +113,7 @@ impl Call<'_, '_, '_> {
         }
         if call == SocketCall::Listen
             && !self.state.endpoints.own.contains(&inode)
-            && !self.is_unix()
+            && !self.protocol().starts_with(b"UNIX")
         {
             return Err(self.exposed());
         } else if call == SocketCall::OwnName
@@ -133,6 +133,10 @@ impl Call<'_, '_, '_> {
         let target = self.reached(walk.target.ok_or(Errno::ENOENT)?)?;
         if target.kind.is_some() {
             return Err(Errno::EADDRINUSE.into());
+        }
+        // Whoever it sends to would be told of its alias.
+        if self.protocol() == b"UNIX" {
+            return Err(self.denied("a datagram socket with a path"));
         }
         self.make_room(target.id)?;
         let alias = self.state.endpoints.aliases.len();
@@ -171,10 +175,11 @@ impl Call<'_, '_, '_> {
         Ok(())
     }
 
-    fn is_unix(&self) -> bool {
+    /// The kernel's name for it. That of a Unix stream is `UNIX-STREAM`.
+    fn protocol(&self) -> Vec<u8> {
         let socket = format!("/proc/{}/fd/{}", self.stop.call.tracee.0, self.stop.int(0));
-        let protocol = xattr::get_deref(socket, "system.sockprotoname");
-        matches!(protocol, Ok(Some(name)) if name.starts_with(b"UNIX"))
+        let name = xattr::get_deref(socket, "system.sockprotoname").ok().flatten();
+        name.into_iter().flatten().take_while(|byte| *byte != 0).collect()
     }
 
     fn exposed(&self) -> Halt {

@@ -1,0 +1,155 @@
+//! Listing a folder. A view would give a live one in which the run has made changes in another
+//! order, and with the inodes of copies, so we answer for it.
+//!
+//! The entries are written into the caller's buffer, and the call becomes an `lseek`, so that the
+//! descriptor's own offset says how far it has got, however it is shared or rewound.
+
+use std::collections::VecDeque;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::{fs, io};
+
+use nix::errno::Errno;
+use syscalls::Sysno;
+use toolahead_fs::Entry;
+use toolahead_model::{FileKind, Taint};
+use toolahead_record::{NodeId, Read};
+
+use super::stop::{Decision, Pending, Stop};
+use crate::trace::{DESCRIPTOR, Lane};
+
+/// Where the name begins in a `linux_dirent64`.
+const NAME_AT: usize = 19;
+/// Offsets from here on are ours: far above a count of entries, and far below ext4's hashes.
+const FIRST_OFFSET: u64 = 1 << 40;
+const LISTINGS_KEPT: usize = 256;
+
+/// The entries of folders as they were when a reader started, by first offset.
+#[derive(Default)]
+pub struct Listings {
+    kept: VecDeque<(u64, Vec<Entry>)>,
+    used: u64,
+}
+
+impl Listings {
+    fn add(&mut self, entries: Vec<Entry>) -> u64 {
+        let first = FIRST_OFFSET + self.used;
+        self.used += entries.len() as u64 + 1;
+        self.kept.truncate(LISTINGS_KEPT);
+        self.kept.push_front((first, entries));
+        first
+    }
+
+    fn is_ours(&self, offset: u64) -> bool {
+        (FIRST_OFFSET..FIRST_OFFSET + self.used).contains(&offset)
+    }
+
+    fn from(&self, offset: u64) -> Option<&[Entry]> {
+        let (first, entries) = self.kept.iter().find(|(first, _)| *first <= offset)?;
+        entries.get((offset - first) as usize..)
+    }
+}
+
+impl Stop<'_> {
+    pub(super) fn list(&mut self, is_old: bool) -> nix::Result<Decision> {
+        let target = self.resolve(DESCRIPTOR)?.filter(|it| it.found() == Some(FileKind::Directory));
+        let Some(id) = target.map(|it| it.id) else { return Ok(Decision::Allow) };
+        let path = self.record[id].path();
+        if id == self.scene.proc || id == self.scene.dev || path.as_os_str() == "/dev/shm" {
+            self.saw_the_machine(format!("the listing of {}", path.display()));
+            return Ok(Decision::Allow);
+        }
+        if self.record[id].origin().is_some_and(|origin| !self.record.is_listed_as_it_is(origin)) {
+            let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;
+            self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });
+        }
+        if !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
+            return Ok(Decision::Allow);
+        }
+        let (offset, mut listings) = (self.offset()?, self.scene.listings.borrow_mut());
+        let offset = match offset {
+            0 if self.call.lane == Lane::Notification => {
+                return Ok(Decision::Await(Pending::Rewritten));
+            }
+            0 if !is_old => self.entries(id).map_or(0, |entries| listings.add(entries)),
+            // It began before the folder changed, and such a reader need not see the changes.
+            1.. if !listings.is_ours(offset) => return Ok(Decision::Allow),
+            _ => offset,
+        };
+        match listings.from(offset) {
+            Some(entries) => self.give(entries, offset),
+            None => {
+                let what = format!("cannot list {}", self.record[id].path().display());
+                Ok(self.deny(Taint::Hole(what), Errno::EIO))
+            }
+        }
+    }
+
+    fn offset(&self) -> nix::Result<u64> {
+        let info = format!("/proc/{}/fdinfo/{}", self.call.tracee.0, self.int(0));
+        let info = fs::read_to_string(info).map_err(|_| Errno::EBADF)?;
+        info.split_whitespace().nth(1).and_then(|pos| pos.parse().ok()).ok_or(Errno::EIO)
+    }
+
+    /// As a real run would be given them.
+    fn entries(&self, id: NodeId) -> io::Result<Vec<Entry>> {
+        let (node, sight) = (&self.record[id], self.scene.sight);
+        let live_inode = |id: NodeId| Some(self.record[self.record[id].origin()?].live()?.inode);
+        let own = fs::metadata(sight.locate(node.path()))?;
+        let dots = [(".", id), ("..", node.parent())].map(|(name, id)| Entry {
+            name: name.into(),
+            inode: live_inode(id).unwrap_or(own.ino()),
+            kind: own.file_type(),
+        });
+        let mut entries = [&dots[..], &sight.list(node.path())?].concat();
+        for entry in &mut entries {
+            let changed = node.child(&entry.name).filter(|it| self.record[*it].is_touched());
+            entry.inode = changed.and_then(live_inode).unwrap_or(entry.inode);
+        }
+        if let Some(origin) = node.origin() {
+            let (live, added) = (self.record[origin].path(), sight.upper(node.path()));
+            toolahead_fs::sort_as_listed(&mut entries, live, added.as_deref())?;
+        }
+        Ok(entries)
+    }
+
+    /// Gives the caller as many of `entries`, which begin at `offset`, as it has room for.
+    fn give(&self, entries: &[Entry], mut offset: u64) -> nix::Result<Decision> {
+        let mut records = Vec::new();
+        for entry in entries {
+            let record = encode(entry, offset + 1);
+            if records.len() + record.len() > self.int(2) as u32 as usize {
+                break;
+            }
+            records.extend(record);
+            offset += 1;
+        }
+        if records.is_empty() {
+            return Ok(Decision::Return(entries.first().map_or(Ok(0), |_| Err(Errno::EINVAL))));
+        } else if self.call.lane == Lane::Notification {
+            return Ok(Decision::Await(Pending::Rewritten));
+        }
+        let (tracee, mut arguments) = (self.call.tracee, self.call.arguments);
+        tracee.write(arguments[1], &records)?;
+        (arguments[1], arguments[2]) = (offset, libc::SEEK_SET as u64);
+        let saved = Box::new(tracee.rewrite(Some(Sysno::lseek), arguments)?);
+        Ok(Decision::Await(Pending::Listed { saved, length: records.len() as i64 }))
+    }
+}
+
+fn encode(Entry { name, inode, kind }: &Entry, next: u64) -> Vec<u8> {
+    let kinds = [
+        (kind.is_file(), libc::DT_REG),
+        (kind.is_dir(), libc::DT_DIR),
+        (kind.is_symlink(), libc::DT_LNK),
+        (kind.is_fifo(), libc::DT_FIFO),
+        (kind.is_socket(), libc::DT_SOCK),
+    ];
+    let kind = kinds.iter().find(|(is, _)| *is).map_or(libc::DT_UNKNOWN, |(_, code)| *code);
+    let length = (NAME_AT + name.len() + 1).next_multiple_of(8);
+    let (inode, next, size) =
+        (inode.to_ne_bytes(), next.to_ne_bytes(), (length as u16).to_ne_bytes());
+    let mut record = [&inode[..], &next, &size, &[kind], name.as_bytes()].concat();
+    record.resize(length, 0);
+    record
+}
