@@ -15,6 +15,7 @@ pub mod shell;
 mod spelling;
 
 pub use admission::{Admission, Declared, Rule};
+pub use glue::may_be_check;
 pub use pattern::{Pattern, PatternError};
 pub use policy::Policy;
 pub use rules::UserRules;

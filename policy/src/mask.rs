@@ -132,7 +132,7 @@ fn split(text: &str) -> Vec<(Range<usize>, String)> {
 }
 
 /// One word of a shell line. `NAME=…` stays bare, and so an assignment.
-pub(crate) fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || c == MARK || "_-./:=@%+,".contains(c);
     match !word.is_empty() && word.chars().all(is_plain) {
         true => word.to_owned(),

@@ -110,7 +110,7 @@ fn matches_names(parts: &[Vec<u8>], names: &[&[u8]]) -> bool {
     }
 }
 
-fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
+pub(crate) fn matches_name(pattern: &[u8], name: &[u8]) -> bool {
     match (pattern, name) {
         ([], _) => name.is_empty(),
         ([b'*', rest @ ..], _) => {

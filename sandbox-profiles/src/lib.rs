@@ -4,11 +4,13 @@
 
 pub mod seatbelt;
 
+mod builds;
 mod classes;
 mod proc;
 mod rules;
 mod syscalls;
 
+pub use builds::{BuildTool, Builds, Names};
 pub use classes::Classes;
 pub use proc::ProcFile;
 pub use rules::{Class, Mark, PathRules, Places, Profile, redact};

@@ -11,11 +11,11 @@ use std::thread;
 use anyhow::{Context, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use toolahead_client::stop_daemons;
+use toolahead_client::{current_call, stop_daemons};
 use toolahead_engine::{Engine, Handle, Options, StartError, Tuning};
 use toolahead_integration::proxy::Observer;
 use toolahead_model::reads::Streamed;
-use toolahead_model::{Isolation, printable};
+use toolahead_model::{Isolation, Streams, printable};
 use toolahead_sandbox::{Limits, Sandbox, Unavailable, process};
 use toolahead_store::{LoadedPolicy, Project};
 
@@ -121,6 +121,7 @@ impl Serve {
             }),
             gate: self.proxy.gate(),
             tuning,
+            own_setting: current_call(Vec::new(), Streams::Merged).ok(),
         };
         let engine = Engine::new(project, lease, options, std::env::current_exe()?);
         let handle = engine.handle();

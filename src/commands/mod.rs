@@ -10,4 +10,5 @@ pub mod reports;
 pub mod rules;
 pub mod runs;
 mod trust;
+mod warm;
 mod workspace;

@@ -1,4 +1,4 @@
-//! `allow` and `deny`, and the way to `trust` and `untrust`.
+//! `allow` and `deny`, and the way to `warm`, `trust` and `untrust`.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use toolahead_policy::{Admission, Pattern, mask, shell};
 use toolahead_store::{LoadedPolicy, Project, ReplayList, RulesFile};
 
 use super::trust;
+use super::warm::Warm;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,6 +19,8 @@ pub enum Command {
     Allow(Allow),
     /// Keep a command from ever running ahead or through the MCP `run` tool
     Deny(Deny),
+    /// Approve a build that starts with the agent's session, where the build folders are cold
+    Warm(Warm),
     /// Show what toolahead.toml starts and permits, and approve its exact content
     Trust(Trust),
     /// Withdraw the approval of toolahead.toml
@@ -95,6 +98,7 @@ impl Command {
         let report = match self {
             Self::Allow(allow) => allow.run()?,
             Self::Deny(deny) => deny.run()?,
+            Self::Warm(warm) => warm.run()?,
             Self::Trust(Trust { dry_run: true, target }) => trust::review(&target.project()?)?,
             Self::Trust(Trust { dry_run: false, target }) => trust::approve(&target.created()?)?,
             Self::Untrust(target) => trust::revoke(&target.created()?)?,
@@ -115,7 +119,7 @@ impl Command {
 }
 
 impl Target {
-    fn project(&self) -> anyhow::Result<Project> {
+    pub(super) fn project(&self) -> anyhow::Result<Project> {
         Ok(match &self.project {
             Some(root) => Project::at(root)?,
             None if std::path::Path::new("toolahead.toml").exists() => Project::at(".".as_ref())?,
@@ -123,7 +127,7 @@ impl Target {
         })
     }
 
-    fn created(&self) -> anyhow::Result<Project> {
+    pub(super) fn created(&self) -> anyhow::Result<Project> {
         let project = self.project()?;
         project.create()?;
         Ok(project)

@@ -64,6 +64,13 @@ fn describe(config: &Config, report: &mut String) {
         "Commands that the MCP `run` tool runs outside the sandbox, never ahead",
         commands,
     );
+    let config::Warm { commands, folders } = config.warm.clone();
+    section(
+        report,
+        "Warm-ups, run in the sandbox when a session starts, in every worktree",
+        commands,
+    );
+    section(report, "Build folders, in which a warm-up may change anything", folders);
     let patterns = |patterns: &[Pattern]| {
         patterns.iter().map(|pattern| pattern.as_str().to_owned()).collect::<Vec<_>>()
     };

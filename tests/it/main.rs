@@ -35,3 +35,5 @@ mod upgrade;
 mod verify;
 #[cfg(target_os = "linux")]
 mod views;
+#[cfg(target_os = "linux")]
+mod warm;

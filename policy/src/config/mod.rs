@@ -26,6 +26,15 @@ pub struct Config {
     pub deny: Vec<Pattern>,
     pub least_isolation: Option<Isolation>,
     pub paths: Paths,
+    pub warm: Warm,
+}
+
+/// `[warm]`, which counts only if the file is trusted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Warm {
+    pub commands: Vec<String>,
+    /// Build folders besides the built-in ones.
+    pub folders: Vec<String>,
 }
 
 /// `[services.NAME]`
@@ -92,6 +101,7 @@ impl Config {
         let starts = !self.services.is_empty() || !self.commands.is_empty();
         starts
             || !self.allow.is_empty()
+            || self.warm != Warm::default()
             || !self.paths.scratch.is_empty()
             || !self.paths.cache.is_empty()
     }

@@ -8,7 +8,7 @@ use toml::de::DeTable;
 use toolahead_model::Isolation;
 
 use super::reader::{Reader, Value, nearest, number};
-use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, secrets};
+use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, Warm, secrets};
 use crate::{Pattern, glue, shell};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ pub fn config(reader: &mut Reader, root: &DeTable) -> Config {
     reader.check_keys(
         root,
         "at the top level",
-        &["version", "services", "commands", "rules", "sandbox"],
+        &["version", "services", "commands", "rules", "sandbox", "warm"],
     );
     if let Some(version) = root.get("version").filter(|version| number(version) != Some(1.0)) {
         let message = "this ToolAhead reads only `version = 1`; upgrade ToolAhead".to_owned();
@@ -61,7 +61,30 @@ pub fn config(reader: &mut Reader, root: &DeTable) -> Config {
             cache: paths(reader, sandbox, "cache"),
         };
     }
+    if let Some(table) = root.get("warm").and_then(|value| reader.table(value, "warm")) {
+        config.warm = warm(reader, table);
+    }
     config
+}
+
+fn warm(reader: &mut Reader, table: &DeTable) -> Warm {
+    reader.check_keys(table, "in [warm]", &["commands", "folders"]);
+    let mut warm = Warm::default();
+    for (line, at) in reader.strings(table, "commands") {
+        warm.commands.extend(match shell::parse(line) {
+            Ok(_) => Some(line.to_owned()),
+            Err(cause) => reader.error(at, cause.to_string()),
+        });
+    }
+    for (folder, at) in reader.strings(table, "folders") {
+        let name = folder.trim_start_matches("./").trim_end_matches('/');
+        let is_name = |part: &str| !["", ".", "..", "~", "*", "**", ".git"].contains(&part);
+        warm.folders.extend(match name.split('/').all(is_name) {
+            true => Some(name.to_owned()),
+            false => reader.error(at, format!("`{folder}` must name a folder in the workspace")),
+        });
+    }
+    warm
 }
 
 fn named<'v, 'd>(reader: &mut Reader, root: &'v DeTable<'d>, section: &str) -> Vec<Named<'v, 'd>> {

@@ -6,5 +6,6 @@ mod daemon;
 mod machine;
 pub mod metrics;
 pub mod reads;
+mod warm;
 
 pub use daemon::{Engine, Handle, Lease, Options, StartError, Tuning, totals_json};

@@ -129,7 +129,7 @@ impl Attempt<'_> {
     /// The taints that can be told only once the run has ended.
     fn judge(&self, executed: &Executed, findings: &Findings) {
         self.stand_in.and_then(StandIn::taint).into_iter().for_each(|taint| findings.taint(taint));
-        if executed.status.success() {
+        if executed.status.success() || self.job.kind == RunKind::WarmUp {
             return;
         }
         let Watched { starved, paused, .. } = executed.watched;

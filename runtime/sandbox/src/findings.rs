@@ -112,7 +112,7 @@ impl Findings {
     }
 
     pub fn void(&self, why: Miss) {
-        if self.kind == RunKind::Confined {
+        if matches!(self.kind, RunKind::Confined | RunKind::WarmUp) {
             return;
         }
         let mut verdicts = self.verdicts();

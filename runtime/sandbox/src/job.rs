@@ -73,6 +73,8 @@ pub enum RunKind {
     Ahead,
     /// It is the real run. What it reads may change under it, but not what it overwrites.
     Confined,
+    /// It stands in for no call. What it reads may change under it, and it may fail or be interrupted.
+    WarmUp,
     /// It tries whether its view works here, so no other may stand in.
     Probe,
     /// Someone wants to see all that the command does.
@@ -104,6 +106,8 @@ pub(crate) enum Order {
     Recheck,
     /// A caller is waiting, for whom the time limit is at least this.
     Allow(Duration),
+    /// Send the command a SIGTERM, and keep what it has done.
+    Interrupt,
 }
 
 /// From the supervisor: `Ended` once, and after a finished run at most one `Stale`.

@@ -70,6 +70,11 @@ impl Run {
         let _ = wire::send(&mut self.orders, &Order::Recheck);
     }
 
+    /// Ends the command early. Unlike a drop, this leaves a result.
+    pub fn interrupt(&mut self) {
+        let _ = wire::send(&mut self.orders, &Order::Interrupt);
+    }
+
     /// Raises the time limit to `time`, for a caller who would otherwise wait in vain and then start afresh.
     pub fn allow(&mut self, time: Duration) {
         let _ = wire::send(&mut self.orders, &Order::Allow(time));

@@ -126,7 +126,8 @@ impl Processes {
 
     fn signal(&self, signal: Signal) {
         if let Some(processes) = self.listed() {
-            for process in processes.iter() {
+            // Oldest first, or a script could take the death of its child for an answer.
+            for process in processes.iter().collect::<std::collections::BTreeSet<_>>() {
                 let _ = kill(*process, signal);
             }
             // Init stays to say how the command ended.

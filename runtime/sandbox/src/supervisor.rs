@@ -62,7 +62,7 @@ fn keep_result(kept: &Kept, orders: &mut File, reports: &mut File) {
         if poll(&mut [PollFd::new(orders.as_fd(), PollFlags::POLLIN)], wait) == Ok(1) {
             match wire::receive(orders) {
                 Ok(Order::Recheck) if !stale => rechecks.ask(),
-                Ok(Order::Recheck | Order::Allow(_)) => {}
+                Ok(Order::Recheck | Order::Allow(_) | Order::Interrupt) => {}
                 Err(_) => return,
             }
         }

@@ -136,6 +136,7 @@ impl Watchdog<'_> {
         match wire::receive(&mut self.orders) {
             Ok(Order::Recheck) => rechecks.ask(),
             Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
+            Ok(Order::Interrupt) => self.family.terminate(),
             Err(_) => self.findings.cancel(),
         }
     }

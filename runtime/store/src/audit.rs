@@ -38,6 +38,8 @@ pub enum Fate {
     /// In verify mode, the real run agreed with it.
     Verified,
     Differed,
+    /// It was a warm-up, and its products were kept.
+    Warmed,
 }
 
 /// One run, recorded once its fate is known. There is no place for outputs or the environment.

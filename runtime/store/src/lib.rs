@@ -17,6 +17,7 @@ mod setting;
 mod suspended;
 mod totals;
 mod trust;
+mod warm;
 
 pub use audit::{AuditEntry, AuditLog, Fate};
 pub use day::Day;
@@ -31,3 +32,4 @@ pub use setting::{SettingError, number_setting, time_setting};
 pub use suspended::{SuspendedFile, Suspension};
 pub use totals::{CheckTotals, Sums, Totals};
 pub use trust::{ConfigBytes, Trust};
+pub use warm::{Suggestion, WarmLog, WarmUp, WarmUps};

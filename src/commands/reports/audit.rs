@@ -12,7 +12,7 @@ use toolahead_store::{AuditLog, Day, Project};
 use super::span;
 use crate::commands::workspace::Workspace;
 
-const FATES: [&str; 9] = [
+const FATES: [&str; 10] = [
     "replayed",
     "rejected",
     "superseded",
@@ -22,6 +22,7 @@ const FATES: [&str; 9] = [
     "failed",
     "verified",
     "differed",
+    "warmed",
 ];
 
 #[derive(clap::Args)]

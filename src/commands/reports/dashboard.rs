@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use toolahead_model::printable;
+use toolahead_policy::mask;
 use toolahead_store::{Sums, Totals};
 
 use super::totals::{checks, trend};
@@ -26,6 +27,7 @@ pub fn render(figures: &Value) -> String {
     let sums = totals.as_ref().map(|totals| totals.all);
     let mut sections =
         vec![headline(sums.or(Sums::deserialize(&figures["stats"]).ok()).unwrap_or_default())];
+    sections.push(warm_ups(&figures["warm"]));
     sections.extend(totals.iter().flat_map(|totals| [trend(totals), checks(totals)]));
     if figures["latency"].is_object() {
         sections.push(timings(&figures["latency"]["distributions"]));
@@ -71,6 +73,24 @@ fn headline(sums: Sums) -> Vec<String> {
         lines.push(row("Verified", text));
     }
     lines
+}
+
+fn warm_ups(warm: &Value) -> Vec<String> {
+    let commands = items(&warm["commands"]).iter().map(|it| {
+        let state = match (it["refusal"].as_str(), it["last"].as_str()) {
+            (Some(why), _) => format!("does not run: {why}"),
+            _ if it["running"] == true => "running".to_owned(),
+            (None, Some(last)) => format!("last run {last}"),
+            (None, None) => "has not run yet".to_owned(),
+        };
+        let (command, saved) = (it["command"].as_str().unwrap_or_default(), number(&it["saved_s"]));
+        row("Warm-up", format!("{command}: saved about {saved:.1} s; {state}"))
+    });
+    let suggestion = warm["suggestion"]["command"].as_str().map(|command| {
+        let (gain, command) = (number(&warm["suggestion"]["would_save_s"]), mask::quote(command));
+        row("Cold build", format!("`toolahead warm {command}` would have saved {}", span(gain)))
+    });
+    commands.chain(suggestion).chain(warm["error"].as_str().map(|it| row("Warning", it))).collect()
 }
 
 fn timings(distributions: &Value) -> Vec<String> {

@@ -14,8 +14,8 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use toolahead_client::Daemon;
 use toolahead_engine::totals_json;
-use toolahead_model::{Reply, Request, VERSION, printable};
-use toolahead_store::{Day, LoadedPolicy, Project, Totals};
+use toolahead_model::{Isolation, Reply, Request, VERSION, printable};
+use toolahead_store::{Day, LoadedPolicy, Project, Totals, WarmUps};
 
 use super::{dashboard, print, totals};
 
@@ -124,11 +124,13 @@ impl Source {
 /// The totals stand in for the daemon's own figures too, so that a reader of `stats` finds them.
 fn without_daemon(project: &Project) -> anyhow::Result<Option<Value>> {
     let figures = |totals: Totals| {
+        let LoadedPolicy { policy, warnings, .. } = LoadedPolicy::load(project);
         json!({
             "version": VERSION,
             "pid": null,
             "config": { "workspace": totals.workspace },
-            "warnings": LoadedPolicy::load(project).warnings,
+            "warnings": warnings,
+        "warm": WarmUps::of(project).json(&policy, Isolation::Strict, None),
             "stats": totals.all,
             "totals": totals_json(&totals),
         })

@@ -46,11 +46,11 @@ enum Stage {
 }
 
 pub struct Claim {
-    call: Call,
+    pub call: Call,
     origin: Origin,
-    want: Want,
+    pub want: Want,
     trust: Trust,
-    reply: Sender<Reply>,
+    pub reply: Sender<Reply>,
     arrived: Instant,
     stage: Stage,
     /// The limit of the `timeout` that was taken off the call.

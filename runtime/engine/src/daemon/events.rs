@@ -23,6 +23,7 @@ impl Engine {
         self.generations.in_first_call |= is_first && is_of_a_call && self.options.background;
         self.attendance.event(Instant::now(), event);
         self.generations.agent_spoke();
+        self.warming_hears(event);
         match &event.kind {
             EventKind::SessionStart => self.tell_predictor(Observation::SessionStart),
             EventKind::ApprovalWait => self.tell_predictor(Observation::ApprovalWait),

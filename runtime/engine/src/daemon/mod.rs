@@ -20,6 +20,8 @@ mod suspicion;
 mod timeouts;
 mod tuning;
 mod verifying;
+mod warm_gains;
+mod warming;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -50,6 +52,7 @@ use self::recovery::{Probe, Recovery};
 use self::runs::{RunAhead, RunId};
 use self::sharing::Sharing;
 pub use self::tuning::Tuning;
+use self::warming::{Progress, Warming};
 use crate::metrics::Metrics;
 use crate::reads::{Gate, Reads};
 
@@ -67,6 +70,8 @@ pub struct Options {
     pub table: Option<PathBuf>,
     pub gate: Gate,
     pub tuning: Tuning,
+    /// What the daemon itself would hand to a command.
+    pub own_setting: Option<Call>,
 }
 
 enum Message {
@@ -93,6 +98,7 @@ enum Message {
         reply: Sender<Reply>,
     },
     Report(RunId, Report),
+    WarmUp(u64, Progress),
     Changes(Changes),
     Failed(FailedTest),
     Probed(Result<Sandbox, Unavailable>),
@@ -157,6 +163,7 @@ pub struct Engine {
     attendance: Attendance,
     sharing: Sharing,
     recovery: Recovery,
+    warming: Warming,
     runs: BTreeMap<RunId, RunAhead>,
     last_run: RunId,
     claims: HashMap<ClaimId, Claim>,
@@ -203,6 +210,7 @@ impl Engine {
             attendance: Attendance::default(),
             sharing: Sharing::new(project.home(), &options.tuning),
             recovery: Recovery::new(started),
+            warming: Warming::new(&project),
             project,
             options,
             lease,
@@ -279,16 +287,21 @@ impl Engine {
                 self.attendance.called(self.last_visit, origin);
                 self.calls.set(call, origin, trust);
                 self.drop_outdated_guesses();
+                self.drop_outdated_warm_up();
             }
-            Message::Claim(id, claim) => self.claim(id, *claim),
+            Message::Claim(id, claim) => self.claim_after_warm_up(id, *claim),
             Message::Verdict(id, verdict, recorded) => self.verdict(id, verdict, recorded),
             Message::Ran(id, status, wall) => self.ran(id, status.success(), Some(wall)),
-            Message::Left(id) => self.left(id),
+            Message::Left(id) => {
+                self.warming_left(id);
+                self.left(id);
+            }
             Message::Declined(call, miss) => {
                 return self.record_miss(&call, Origin::Shell, miss, Duration::ZERO);
             }
             Message::Ahead { call, wait, reply } => self.ahead(call, wait, reply),
             Message::Report(id, report) => self.report(id, report),
+            Message::WarmUp(number, progress) => self.warm_up_reports(number, progress),
             Message::Changes(changes) => return self.watched(changes),
             Message::Failed(test) => return self.tell_predictor(Observation::Failed(test)),
             Message::Probed(sandbox) => self.probed(sandbox),
@@ -313,6 +326,7 @@ impl Engine {
         self.renew_slots();
         self.recover();
         self.leave_room();
+        self.keep_warming();
         self.follow_suspicions();
         self.expire();
         self.helpers.retain(|helper| !helper.is_finished());
@@ -325,6 +339,7 @@ impl Engine {
 
     fn shut_down(mut self) {
         self.lease.close_doors();
+        self.cancel_warm_up("the daemon stopped");
         self.drop_runs(Fate::Cancelled, |_| true);
         self.save_history();
         self.handle.reads.stop();
@@ -333,6 +348,7 @@ impl Engine {
         drop((self.claims, self.inbox));
         self.books.close();
         self.historian.finish();
+        self.helpers.extend(self.warming.scribe);
         self.helpers.into_iter().for_each(|helper| drop(helper.join()));
     }
 

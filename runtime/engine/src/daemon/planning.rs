@@ -54,6 +54,7 @@ impl Engine {
     /// Starts and cancels guesses as the predictor says. Waits for an open group of changes.
     pub(super) fn plan(&mut self) {
         self.sharing.wants_slot = false;
+        self.tend_warm_up();
         if self.options.sandbox.is_err() || !self.attendance.is_attended(Instant::now()) {
             return self.drop_runs(Fate::Cancelled, RunAhead::is_guess_in_progress);
         }
@@ -74,6 +75,7 @@ impl Engine {
             // Asked only of likely checks.
             self.handle.services.predicted(&check.argv);
             self.calls.can_make(check)
+                && !self.warming.covers(check)
                 && self.suspension(check).is_ok()
                 && self
                     .admit(check)

@@ -280,7 +280,7 @@ impl Engine {
             self.metrics.ended(Tool::Bash, wall);
         }
         let waste = match fate {
-            Fate::Replayed | Fate::Verified | Fate::Differed => None,
+            Fate::Replayed | Fate::Verified | Fate::Differed | Fate::Warmed => None,
             Fate::Superseded if run.is_in_progress() => Some(Waste::Superseded),
             Fate::Superseded | Fate::Rejected => Some(Waste::Invalidated),
             Fate::Tainted | Fate::Failed => Some(Waste::Tainted),

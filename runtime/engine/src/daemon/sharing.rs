@@ -52,7 +52,8 @@ impl Engine {
     /// `None` while nothing needs watching, so that waiting results cost no CPU.
     pub(super) fn next_look(&self) -> Option<Instant> {
         let Sharing { wants_slot, crowding, last_look, .. } = &self.sharing;
-        let is_running = self.runs.values().any(|run| run.is_in_progress());
+        let is_running =
+            self.runs.values().any(|run| run.is_in_progress()) || self.warming.line().is_some();
         (is_running || *wants_slot || crowding.is_crowded()).then(|| *last_look + LOOK)
     }
 
@@ -61,6 +62,9 @@ impl Engine {
         let (runs, was_crowded) = (self.runs.len(), self.sharing.crowding.is_crowded());
         self.drop_stuck_runs();
         self.enforce_timeouts();
+        if self.warming.line().is_some() {
+            self.tend_warm_up();
+        }
         if self.options.tuning.gives_way {
             self.give_way();
         }
@@ -77,14 +81,14 @@ impl Engine {
             .filter(|(_, run)| !self.predictor.is_announced(&run.check))
             .map(|(id, _)| *id)
             .collect();
+        let has_work = !guesses.is_empty() || self.warming.slot().is_some();
         let sharing = &mut self.sharing;
         let (since, is_crowded) = (sharing.last_census.elapsed(), sharing.crowding.is_crowded());
         if since < sharing.rest {
             return;
         }
         sharing.last_census = Instant::now();
-        let is_needed =
-            is_crowded || !guesses.is_empty() && !Census::is_needless(self.options.tuning.cores);
+        let is_needed = is_crowded || has_work && !Census::is_needless(self.options.tuning.cores);
         let demand = is_needed.then(|| sharing.census.count(&sharing.slots.occupants()));
         // After an idle spell the last look says nothing of the time since.
         sharing.crowding.note(demand.unwrap_or_default(), since.min(sharing.rest + 2 * LOOK));
@@ -122,7 +126,7 @@ impl Engine {
 
     pub(super) fn renew_slots(&self) {
         let occupied = self.runs.values().filter_map(|run| run.slot.as_ref());
-        occupied.chain(&self.sharing.vacated).for_each(Slot::renew);
+        occupied.chain(self.warming.slot()).chain(&self.sharing.vacated).for_each(Slot::renew);
     }
 
     /// Drops runs and results, oldest first, while they hold more than their share of the disk.

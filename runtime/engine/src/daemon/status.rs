@@ -51,6 +51,7 @@ impl Engine {
             },
             "totals": super::totals_json(self.books.totals()),
             "warnings": self.policy.warnings,
+            "warm": self.warming.store.json(policy, self.options.isolation, self.warming.line()),
             "services": self.handle.services.status(),
             "reads": self.handle.reads.status(),
             "cache": checks(false),
