@@ -24,6 +24,7 @@ import standalone
 import task
 import tracing
 import verify
+import warm
 import worktrees
 from agents.driver import is_isolated, isolate
 from contenders import BINARY, REPOSITORY, fixture, install_python_toolahead
@@ -51,6 +52,7 @@ PARTS = {
     "worktrees": Part(
         "a build beside three guessing worktrees", worktrees.measure, worktrees.prepare
     ),
+    "warm": Part("the first check in a cold Rust worktree", warm.measure, warm.prepare),
     "task": Part("a 12-call task through the real Claude Code and Codex", task.measure),
     "services": Part("a pre-warmed Next.js page", standalone.dev_server, standalone.next_app),
     "reads": Part("reads ahead, on a slow and a local disk", standalone.reads, standalone.slow_fs),

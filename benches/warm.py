@@ -1,0 +1,90 @@
+"""The first check in a cold worktree, when it comes after as long as the cold build takes."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from contenders import BINARY, Place, scratch_place, toolahead, write_files
+from figures import OURS, WITHOUT, Row, paired_ratio, seconds
+from suites import Suite
+
+WARM_UP = "cargo test --no-run --bins"
+
+
+def fetch_ripgrep(root: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        manifest = '[package]\nname = "fetch"\n[dependencies]\nripgrep = "=14.1.1"\n[workspace]\n'
+        write_files(Path(name), {"Cargo.toml": manifest, "src/lib.rs": ""})
+        subprocess.run(["cargo", "vendor", "--quiet"], cwd=name, check=True, capture_output=True)
+        shutil.copytree(Path(name, "vendor/ripgrep"), root, dirs_exist_ok=True)
+    with (root / "Cargo.toml").open("a") as manifest_file:
+        manifest_file.write("\n[workspace]\n")
+    vendored = subprocess.run(["cargo", "vendor"], cwd=root, check=True, capture_output=True)
+    write_files(root, {".cargo/config.toml": vendored.stdout.decode(), ".gitignore": "target\n"})
+
+
+RIPGREP = Suite(
+    "ripgrep 14.1.1",
+    "cargo test --bins",
+    "crates/core/main.rs",
+    "const _: u64 = {};",
+    fetch_ripgrep,
+)
+
+
+def prepare(quick: bool) -> None:
+    RIPGREP.folder()
+
+
+def hook(place: Place, event: str) -> None:
+    payload = {
+        "hook_event_name": event,
+        "session_id": "bench",
+        "cwd": str(place.workspace),
+        "tool_name": "Bash",
+        "tool_input": {"command": RIPGREP.command},
+    }
+    place.run(BINARY, "hook", "claude", stdin=json.dumps(payload))
+
+
+def cold() -> tuple[float, float]:
+    """The seconds of the build alone, and of the whole check."""
+    with scratch_place(copy_of=RIPGREP.folder()) as place:
+        build = seconds(lambda: place.run(*shlex.split(WARM_UP)))
+        return build, build + seconds(lambda: place.run(*shlex.split(RIPGREP.command)))
+
+
+def warmed(lead: float) -> tuple[float, str]:
+    """The agent edits half way through its lead. Also says what became of the warm-up."""
+    with scratch_place(copy_of=RIPGREP.folder()) as place, toolahead(place) as daemon:
+        place.run(BINARY, "warm", WARM_UP)
+        hook(place, "SessionStart")
+        time.sleep(lead / 2)
+        RIPGREP.edit(place)
+        time.sleep(lead / 2)
+
+        def check() -> None:
+            hook(place, "PreToolUse")
+            place.run(BINARY, "run", "--", *shlex.split(RIPGREP.command))
+
+        return seconds(check), daemon.status()["warm"]["commands"][0]["last"]
+
+
+def measure(quick: bool) -> Iterator[Row]:
+    times: dict[str, list[float]] = {OURS: [], WITHOUT: []}
+    outcomes = set()
+    for _ in range(1 if quick else 3):
+        build, check = cold()
+        wait, outcome = warmed(build)
+        times[WITHOUT].append(check)
+        times[OURS].append(wait)
+        outcomes.add(str(outcome))
+    fall = 1 - paired_ratio(times[OURS], times[WITHOUT])
+    note = f"{fall:.0%} less; {', '.join(sorted(outcomes))}"
+    name = f"The first {RIPGREP} in a cold worktree, after an edit"
+    yield Row(name, "s", times, "70% less", fall >= 0.7, note)
