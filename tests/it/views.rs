@@ -9,7 +9,7 @@ use nix::mount::{MsFlags, mount, umount2};
 
 use crate::differential::{T, prepare, python, replays};
 use crate::hosts::{container, shadow};
-use crate::support::{Host, Run, World, differential, mounts};
+use crate::support::{Host, Run, World, differential, mounts, repository};
 
 /// A mount in this thread's own namespace. The world's folder cannot go while it is there.
 struct Mounted(PathBuf);
@@ -130,6 +130,35 @@ fn with_nothing_to_confine_it_no_command_runs_ahead() {
         assert!(daemon.log().contains(cause));
         assert!(!world.counting(|| world.run(&[T])).1);
         assert_eq!((world.stat("sandbox_runs"), &*world.read("log")), (0, "ran\n"));
+    }
+}
+
+/// Claude Code gives its commands a temporary folder of their own, in which the daemon does not look.
+#[test]
+fn a_caller_that_may_write_only_the_workspace_and_temp_reaches_the_daemon() {
+    let world = World::new();
+    world.write(T, "#!/bin/sh\necho made > out");
+    world.allow(T);
+    let _daemon = world.serve();
+    for temp in [world.temp(), world.outside()] {
+        let confined = |command: &[&str]| {
+            let mut python = world.command("python3");
+            python.arg("-BS").arg(repository().join("tests/hosts/agent_on_a_mac.py"));
+            python.args([&world.workspace(), &temp]).arg("--").args(command).ran()
+        };
+        // Python ignores two signals, and its command inherits that.
+        world.sh("trap '' PIPE XFSZ; toolahead ahead --wait -- ./t.sh");
+        assert!(
+            !confined(&["sh", "-c", "for it in ~/.toolahead/run/*/*.request; do : > $it; done"])
+                .status
+                .success()
+        );
+        assert!(
+            world.counting(|| confined(&["sh", "-c", "toolahead run -- ./t.sh"])).1,
+            "{}",
+            world.why()
+        );
+        assert_eq!(world.sh("cat out; rm out; find . ../tmp -type p"), "made\n");
     }
 }
 

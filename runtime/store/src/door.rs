@@ -1,8 +1,10 @@
 //! The two ways to a daemon: a socket, and FIFOs for callers whose own sandbox closes sockets.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::symlink;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -12,7 +14,7 @@ use toolahead_model::VERSION;
 
 use crate::Project;
 
-/// The shortest `sun_path` of any platform, less the NUL.
+/// The shortest `sun_path` of any platform, less the NUL: macOS has 104 bytes (xnu, bsd/sys/un.h).
 const SOCKET_PATH_LIMIT: usize = 103;
 
 /// The paths carry the version, so a client never speaks to a daemon that may misread it.
@@ -77,6 +79,22 @@ impl Door {
         self.folder.join(format!("{VERSION}.reply"))
     }
 
+    /// A caller that may not write to those FIFOs makes a pair of its own, and opens this one to read.
+    pub fn bell(&self) -> PathBuf {
+        self.folder.join(format!("{VERSION}.bell"))
+    }
+
+    /// Names the folders in which the daemon then looks, with a NUL after each.
+    pub fn doorsteps(&self) -> PathBuf {
+        self.folder.join(format!("{VERSION}.doorsteps"))
+    }
+
+    /// That pair in one of them: the request, and the reply.
+    pub fn fifos_on(&self, doorstep: &Path) -> [PathBuf; 2] {
+        let name = self.folder.file_name().unwrap_or_default().display();
+        ["request", "reply"].map(|end| doorstep.join(format!(".toolahead-{name}.{end}")))
+    }
+
     /// Held by a caller from opening the FIFOs until the daemon has replaced them.
     pub fn fifo_lock(&self) -> PathBuf {
         self.folder.join("fifo.lock")
@@ -120,9 +138,10 @@ fn rank(version: &str) -> (Vec<u64>, bool, &str) {
 
 fn by_short_path<T>(socket: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     match (socket.parent(), socket.file_name()) {
-        (Some(folder), Some(name))
-            if cfg!(target_os = "linux") && socket.as_os_str().len() > SOCKET_PATH_LIMIT =>
-        {
+        (Some(folder), Some(name)) if socket.as_os_str().len() > SOCKET_PATH_LIMIT => {
+            if !cfg!(target_os = "linux") {
+                return by_link(folder, |link| open(&link.join(name)));
+            }
             let folder = File::open(folder)?;
             open(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
         }
@@ -130,11 +149,40 @@ fn by_short_path<T>(socket: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io:
     }
 }
 
+/// Gives `folder` a short name for a moment, where there is no /proc.
+fn by_link<T>(folder: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    let random = RandomState::new().hash_one(folder);
+    let link = PathBuf::from(format!("/tmp/.toolahead-{random:016x}"));
+    symlink(folder, &link)?;
+    let opened = open(&link);
+    let _ = fs::remove_file(link);
+    opened
+}
+
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_in_a_macs_temporary_folder_is_reached_by_a_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        let mac = "private/var/folders/zz/zyxvpxvq6csfxvn_n0000000000000/T/toolahead-demo-AbCdEf";
+        let folder = scratch.path().join(mac).join("state/run/0123456789abcdef");
+        fs::create_dir_all(&folder).unwrap();
+        assert!(UnixListener::bind(folder.join("1.10.0.sock")).is_err());
+        let (link, listener) = by_link(&folder, |link| {
+            assert!(link.join("1.10.0-rc.10.sock").as_os_str().len() <= SOCKET_PATH_LIMIT);
+            Ok((link.to_owned(), UnixListener::bind(link.join("1.10.0.sock"))?))
+        })
+        .unwrap();
+        assert!(link.symlink_metadata().is_err());
+        by_link(&folder, |link| UnixStream::connect(link.join("1.10.0.sock"))).unwrap();
+        listener.accept().unwrap();
+    }
+
     #[test]
     fn versions_are_ordered_by_number() {
         let versions = ["0.9.0", "1.2.0", "1.10.0-rc.1", "1.10.0-rc.2", "1.10.0", "10.0.0"];
-        assert!(versions.map(super::rank).is_sorted_by(|older, newer| older < newer));
+        assert!(versions.map(rank).is_sorted_by(|older, newer| older < newer));
     }
 }

@@ -3,7 +3,8 @@
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
-use nix::unistd::mkfifo;
+use nix::unistd::{geteuid, mkfifo};
 use thiserror::Error;
 use toolahead_store::{Door, Project, ProjectError};
 
@@ -43,6 +44,7 @@ pub struct Lease {
     _lock: File,
     socket_inode: u64,
     entrances: Option<(UnixListener, File)>,
+    doorsteps: Vec<PathBuf>,
 }
 
 impl Lease {
@@ -65,6 +67,12 @@ impl Lease {
         create(door.fifo_lock())?;
         remove_entrances(&door);
         let request = renew_fifos(&door).map_err(at(door.request_fifo()))?;
+        // An agent's sandbox may have a temporary folder of its own, but shares the workspace.
+        let doorsteps = vec![std::env::temp_dir(), "/tmp".into(), project.workspace().to_owned()];
+        let listed = doorsteps.iter().flat_map(|folder| [folder.as_os_str().as_bytes(), b"\0"]);
+        // A full disk is no reason to turn the other callers away.
+        let _ = fs::write(door.doorsteps(), listed.collect::<Vec<_>>().concat());
+        renew_fifo(&door.bell()).map_err(at(door.bell()))?;
         let listen = || {
             let listener = Door::listen(&door.socket())?;
             fs::set_permissions(door.socket(), Permissions::from_mode(0o600))?;
@@ -77,20 +85,23 @@ impl Lease {
             _lock: lock,
             socket_inode,
             entrances: Some((listener, request)),
+            doorsteps,
         })
     }
 
     pub(super) fn open_doors(&mut self, handle: &Handle) {
         let Some((listener, request)) = self.entrances.take() else { return };
-        let (owners, strangers, door) = (handle.clone(), handle.clone(), Arc::clone(&self.door));
+        let (owners, door) = (handle.clone(), Arc::clone(&self.door));
+        let strangers = Strangers { handle: handle.clone(), open_connections: Arc::default() };
         thread::spawn(move || accept_sockets(&Arc::new(listener), &owners, &Arc::default()));
-        thread::spawn(move || {
-            if let Err(cause) = accept_fifos(&door, request, &strangers) {
-                tracing::warn!(
-                    "commands inside an agent's sandbox can no longer reach the daemon: {cause}"
-                );
-            }
-        });
+        let warn = |cause: io::Error| {
+            tracing::warn!(
+                "commands inside an agent's sandbox can no longer reach the daemon: {cause}"
+            )
+        };
+        let (bell, ringers, doorsteps) = (door.clone(), strangers.clone(), self.doorsteps.clone());
+        thread::spawn(move || accept_fifos(&door, request, &strangers).map_err(warn));
+        thread::spawn(move || answer_bell(&bell, &doorsteps, &ringers).map_err(warn));
     }
 
     /// False once someone has removed the state folder, and another daemon may have started.
@@ -111,7 +122,7 @@ impl Lease {
 
 fn remove_entrances(door: &Door) {
     for socket in door.all_sockets() {
-        for ending in ["request", "reply", "sock"] {
+        for ending in ["request", "reply", "bell", "doorsteps", "sock"] {
             let _ = fs::remove_file(socket.with_extension(ending));
         }
     }
@@ -138,37 +149,74 @@ fn accept_sockets(listener: &Arc<UnixListener>, handle: &Handle, waiting: &Arc<A
 }
 
 /// What `accept` is to a socket: a caller keeps the pair that it knocked on, and the next gets a new one.
-fn accept_fifos(door: &Door, mut request: File, handle: &Handle) -> io::Result<()> {
-    let open_connections = Arc::new(());
+fn accept_fifos(door: &Door, mut request: File, strangers: &Strangers) -> io::Result<()> {
     loop {
         while poll(&mut [PollFd::new(request.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
             .is_err()
         {}
         let reply = open_fifo(&door.reply_fifo(), OpenOptions::new().write(true));
-        let mut knocked = std::mem::replace(&mut request, renew_fifos(door)?);
-        let counted = Arc::clone(&open_connections);
-        let greeted = reply.and_then(|mut reply| {
-            knocked.read_exact(&mut [0])?;
-            fcntl(&knocked, FcntlArg::F_SETFL(OFlag::empty()))?;
-            fcntl(&reply, FcntlArg::F_SETFL(OFlag::empty()))?;
-            reply.write_all(&[0]).map(|()| reply)
-        });
-        if let Ok(reply) = greeted
-            && Arc::strong_count(&counted) <= MOST_FIFO_CONNECTIONS
-        {
-            let connection = Connection::new(knocked, reply, Trust::Sandboxed, handle);
-            let _ = thread::Builder::new().spawn(|| (connection.serve(), drop(counted)));
+        let knocked = std::mem::replace(&mut request, renew_fifos(door)?);
+        let _ = reply.and_then(|reply| strangers.greet(knocked, reply));
+    }
+}
+
+/// Takes the pair of a caller that may not write to ours.
+fn answer_bell(door: &Door, doorsteps: &[PathBuf], strangers: &Strangers) -> io::Result<()> {
+    loop {
+        // It returns once someone has opened the other end.
+        OpenOptions::new().write(true).open(door.bell())?;
+        renew_fifo(&door.bell())?;
+        for [request, reply] in doorsteps.iter().map(|doorstep| door.fifos_on(doorstep)) {
+            let take = |path: &Path, options: &mut OpenOptions| {
+                // Anyone can write to /tmp.
+                let is_the_users =
+                    |it: fs::Metadata| it.file_type().is_fifo() && it.uid() == geteuid().as_raw();
+                path.symlink_metadata().is_ok_and(is_the_users).then_some(())?;
+                let opened = open_fifo(path, options);
+                let _ = fs::remove_file(path);
+                opened.ok().filter(|fifo| fifo.metadata().is_ok_and(is_the_users))
+            };
+            let request = take(&request, OpenOptions::new().read(true));
+            if let Some((request, reply)) =
+                request.zip(take(&reply, OpenOptions::new().write(true)))
+            {
+                let _ = strangers.greet(request, reply);
+            }
         }
+    }
+}
+
+/// The callers that come by FIFOs.
+#[derive(Clone)]
+struct Strangers {
+    handle: Handle,
+    open_connections: Arc<()>,
+}
+
+impl Strangers {
+    fn greet(&self, mut request: File, mut reply: File) -> io::Result<()> {
+        request.read_exact(&mut [0])?;
+        fcntl(&request, FcntlArg::F_SETFL(OFlag::empty()))?;
+        fcntl(&reply, FcntlArg::F_SETFL(OFlag::empty()))?;
+        reply.write_all(&[0])?;
+        let counted = Arc::clone(&self.open_connections);
+        if Arc::strong_count(&counted) <= MOST_FIFO_CONNECTIONS {
+            let connection = Connection::new(request, reply, Trust::Sandboxed, &self.handle);
+            thread::Builder::new().spawn(|| (connection.serve(), drop(counted)))?;
+        }
+        Ok(())
     }
 }
 
 /// Puts a new pair in place, and returns the end at which the next knock comes.
 fn renew_fifos(door: &Door) -> io::Result<File> {
-    for path in [door.reply_fifo(), door.request_fifo()] {
-        let _ = fs::remove_file(&path);
-        mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-    }
+    renew_fifo(&door.reply_fifo()).and_then(|()| renew_fifo(&door.request_fifo()))?;
     open_fifo(&door.request_fifo(), OpenOptions::new().read(true))
+}
+
+fn renew_fifo(path: &Path) -> io::Result<()> {
+    let _ = fs::remove_file(path);
+    Ok(mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?)
 }
 
 fn open_fifo(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
