@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use toolahead_client::{Caller, Replay, Rights};
+use toolahead_client::{Caller, Permits, Replay, Rights};
 use toolahead_model::{Call, Evidence, Isolation, Miss, Origin};
 use toolahead_sandbox::{Ending, Limits, Report, RunKind, Sandbox};
 use toolahead_store::{Door, LoadedPolicy, Project};
@@ -14,17 +14,23 @@ use toolahead_store::{Door, LoadedPolicy, Project};
 pub(crate) fn run_confined(
     project: &Project,
     call: &Call,
+    permits: Permits<'_>,
     cancel: &AtomicBool,
 ) -> Result<Replay, Miss> {
-    match toolahead_client::run_confined(project, call, cancel) {
+    match toolahead_client::run_confined(project, call, permits, cancel) {
         Err(Miss::NoDaemon) if !cancel.load(Ordering::Relaxed) => {
-            confine_here(project, call, cancel)
+            confine_here(project, call, permits, cancel)
         }
         ran => ran,
     }
 }
 
-fn confine_here(project: &Project, call: &Call, cancel: &AtomicBool) -> Result<Replay, Miss> {
+fn confine_here(
+    project: &Project,
+    call: &Call,
+    permits: Permits<'_>,
+    cancel: &AtomicBool,
+) -> Result<Replay, Miss> {
     let failed = |cause: &dyn std::fmt::Display| Miss::SandboxFailed(cause.to_string());
     // Without a daemon, nobody has made the lock that commits take turns by.
     let lock = Door::of(project).claim_lock();
@@ -58,7 +64,10 @@ fn confine_here(project: &Project, call: &Call, cancel: &AtomicBool) -> Result<R
         };
         let caller = Caller { project, call, origin: Origin::Mcp, rights: Rights::AsRecorded };
         match ending {
-            Ending::Finished(summary) => caller.validate(&summary.manifest)?.apply(),
+            Ending::Finished(summary) => {
+                let validated = caller.validate(&summary.manifest)?;
+                permits(&validated.prepared).and_then(|()| validated.apply())
+            }
             Ending::Tainted(mut taints, _) => Err(Miss::Tainted(taints.swap_remove(0))),
             Ending::Stale(why) => Err(why),
             Ending::Failed(failure) => Err(failed(&failure)),

@@ -8,9 +8,9 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use toolahead_client::{Claim, Missed, Replay, claim, start_daemon};
+use toolahead_client::{Claim, Missed, Replay, claim_if, start_daemon};
 use toolahead_model::services::{self, Readiness};
-use toolahead_model::{Call, Isolation, Miss, Origin, Reply, Request, Streams};
+use toolahead_model::{Call, Isolation, Miss, Prepared, Reply, Request, Streams};
 use toolahead_policy::{Admission, Declared};
 use toolahead_store::{LoadedPolicy, Project, ensure_wait};
 
@@ -20,6 +20,7 @@ use crate::capture::Output;
 use crate::confined::run_confined;
 use crate::plan::{Plan, quoted, through_shell};
 use crate::process::{End, Process, TICK, Wiring};
+use crate::rights::Sandbox;
 
 /// What `timeout(1)` exits with.
 const TIMED_OUT: i32 = 124;
@@ -42,11 +43,13 @@ struct Run<'a> {
     runner: &'a Runner,
     command: &'a str,
     plan: Plan,
+    /// The agent's own, if it has one.
+    sandbox: Option<&'a Sandbox>,
     cancel: &'a AtomicBool,
 }
 
 impl Runner {
-    pub fn run(&self, command: &str, cancel: &AtomicBool) -> Outcome {
+    pub fn run(&self, command: &str, sandbox: Option<&Sandbox>, cancel: &AtomicBool) -> Outcome {
         // Judged as at the level that admits most: the daemon knows its own, and judges again
         // before anything runs in the sandbox.
         let policy = LoadedPolicy::load(&self.project).policy;
@@ -59,7 +62,7 @@ impl Runner {
         let plan = Plan::check(command, root, &path)
             .filter(|plan| policy.admit(&plan.argv, Isolation::Strict).ahead().is_ok())
             .unwrap_or_else(|| Plan::whole(command, root));
-        let run = Run { runner: self, command, plan, cancel };
+        let run = Run { runner: self, command, plan, sandbox, cancel };
         match admission {
             Admission::Declared(declared) => run.declared(&declared),
             Admission::Approved { .. } => run.claim_or(Run::normally),
@@ -76,12 +79,16 @@ impl Run<'_> {
         Ok(Call { argv: argv.clone(), cwd: cwd.clone(), streams: *streams, ..call })
     }
 
+    fn permits(&self, run: &Prepared) -> Result<(), Miss> {
+        self.sandbox.map_or(Ok(()), |sandbox| sandbox.permits(run))
+    }
+
     fn claim_or(&self, on_miss: fn(&Self, Option<Missed>) -> Outcome) -> Outcome {
         let Runner { project, options, .. } = self.runner;
         let Ok(call) = self.call() else { return on_miss(self, None) };
         let started = Instant::now();
         let limit = options.replay_wait.min(options.command_timeout);
-        match self.within(limit, |stop| claim(project, &call, Origin::Mcp, stop)) {
+        match self.within(limit, |stop| claim_if(project, &call, &|run| self.permits(run), stop)) {
             Claim::Hit(replay) => {
                 let delivery = Delivery::Ahead { waited: started.elapsed(), native: replay.native };
                 self.replayed(replay, delivery)
@@ -113,6 +120,8 @@ impl Run<'_> {
             Err(_) if took >= options.command_timeout => {
                 self.answer(End::TimedOut, Output::default(), Delivery::Direct(took))
             }
+            // Our sandbox had nothing against it. The agent's own now stops it where it would.
+            Err(Miss::NoRight(_)) if self.sandbox.is_some() => self.normally(None),
             Err(Miss::NotAdmitted(why)) => {
                 Err(Admission::Nothing(why).refusal().unwrap_or_default())
             }
@@ -131,6 +140,11 @@ impl Run<'_> {
     fn until_unraced(&self, call: &Call, stop: &AtomicBool) -> Result<Replay, Miss> {
         let project = &self.runner.project;
         let mut attempts = 0;
+        // Such a run keeps no list of what it only read.
+        let permits = |run: &Prepared| match self.sandbox.is_some_and(Sandbox::hides_anything) {
+            true => Err(Miss::NoRight("read all that it could".to_owned())),
+            false => self.permits(run),
+        };
         loop {
             let turn = project
                 .create()
@@ -142,7 +156,7 @@ impl Run<'_> {
                 thread::sleep(TICK);
             }
             attempts += 1;
-            match run_confined(project, call, stop) {
+            match run_confined(project, call, &permits, stop) {
                 Err(miss)
                     if is_race(&miss) && attempts < ATTEMPTS && !stop.load(Ordering::Relaxed) => {}
                 ran => return ran,
@@ -184,6 +198,10 @@ impl Run<'_> {
             return Ok((End::Cancelled, Output::default()));
         }
         let (Plan { argv, cwd, streams, .. }, started) = (&self.plan, Instant::now());
+        let argv = &self.sandbox.map_or(Some(argv.clone()), |it| it.around(argv, cwd)).ok_or(
+            "command is not replayable; this Codex cannot start it in its sandbox for us. Leave it to \
+             your own shell tool.",
+        )?;
         self.framed(|stdout| {
             let wiring = Wiring { stdin: None, stdout, streams: *streams };
             // The shell runs a script that has no `#!`, and has the usual words for other failures.

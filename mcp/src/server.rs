@@ -8,19 +8,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ErrorCode,
-    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-    ServerConfig, SetLevelRequestParams,
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ElicitRequest,
+    ElicitRequestParams, ElicitationSchema, ErrorCode, Implementation, InputRequest,
+    InputRequiredResult, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion,
+    ServerCapabilities, ServerConfig, ServerRequest, SetLevelRequestParams,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::{Value, json};
 use tokio::sync::RwLock;
 use toolahead_model::VERSION;
 use toolahead_tools::ToolCall;
 
-use crate::answer::into_result;
-use crate::rights::SANDBOX_STATE;
+use crate::answer::{Answer, into_result};
+use crate::rights::{Client, Halt, SANDBOX_STATE};
 use crate::session::Session;
 use crate::transport::MALFORMED_CALL;
 
@@ -28,6 +30,9 @@ const INSTRUCTIONS: &str = "Look at the workspace with list_files, search and re
     with edit_file and write_file, and run its tests, linters and builds with run. A check that you \
     have run before starts by itself after each edit, so ask for it with the same command. Its \
     result is always what running it now would give.";
+
+/// The name of our one question among a call's inputs.
+const APPROVAL: &str = "approval";
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -45,13 +50,49 @@ impl Server {
         Self { session, files: RwLock::new(()) }
     }
 
-    async fn execute(
+    /// `answer` is there if the client makes the call again, after a question.
+    async fn respond(
         &self,
-        name: String,
-        call: ToolCall,
+        call: Arc<(String, ToolCall)>,
+        mut answer: Option<Value>,
         context: &Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (_shared, _exclusive) = match call {
+        loop {
+            let has_agreed = answer.as_ref().is_some_and(|it| it["action"] == "accept");
+            let outcome = match self.execute(call.clone(), has_agreed, context).await? {
+                Ok(done) => Ok(done),
+                Err(Halt::Refusal(why)) => Err(why),
+                Err(Halt::Question(question)) if answer.is_some() => {
+                    Err(format!("this needs the user's approval, and did not get it: {question}"))
+                }
+                Err(Halt::Question(message)) => {
+                    let request = ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
+                        meta: None,
+                        message,
+                        requested_schema: ElicitationSchema::new(Default::default()),
+                    });
+                    // In the newer protocol a server sends no requests.
+                    if context.protocol_version() >= Some(ProtocolVersion::V_2026_07_28) {
+                        let asked = [(APPROVAL.to_owned(), InputRequest::Elicitation(request))];
+                        return Ok(InputRequiredResult::from_input_requests(asked.into()).into());
+                    }
+                    let reply =
+                        context.peer.send_request(ServerRequest::ElicitRequest(request)).await;
+                    answer = Some(reply.map_or(Value::Null, |result| json!(result)));
+                    continue;
+                }
+            };
+            return Ok(into_result(outcome).into());
+        }
+    }
+
+    async fn execute(
+        &self,
+        call: Arc<(String, ToolCall)>,
+        has_agreed: bool,
+        context: &Context,
+    ) -> Result<Result<Answer, Halt>, ErrorData> {
+        let (_shared, _exclusive) = match call.1 {
             ToolCall::Read(_) => (Some(self.files.read().await), None),
             ToolCall::Edit(_) | ToolCall::Write(_) => (None, Some(self.files.write().await)),
             // A command waits its turn but then holds nobody up, as subagents share this server.
@@ -62,12 +103,12 @@ impl Server {
         };
         let cancel = CancelOnDrop(Arc::default());
         let (session, cancelled) = (self.session.clone(), cancel.0.clone());
-        let sandbox_state = context.meta.get(SANDBOX_STATE).cloned();
+        let name = context.client_info().map(|client| client.name).unwrap_or_default();
+        let client = Client::new(&name, json!(context.meta));
         tokio::task::spawn_blocking(move || {
-            session.call(&name, call, sandbox_state.as_ref(), &cancelled)
+            session.call((&call.0, &call.1), &client, has_agreed, &cancelled)
         })
         .await
-        .map(|outcome| into_result(outcome).into())
         .map_err(|panic| ErrorData::internal_error(panic.to_string(), None))
     }
 }
@@ -119,10 +160,12 @@ impl ServerHandler for Server {
             Ok(call) => call,
             Err(error) => return Ok(into_result(Err(error.to_string())).into()),
         };
+        let call = Arc::new((request.name.into_owned(), call));
+        let answer = request.input_responses.and_then(|mut answers| answers.remove(APPROVAL));
         tokio::select! {
             biased;
             () = context.ct.cancelled() => Err(ErrorData::internal_error("cancelled", None)),
-            response = self.execute(request.name.into_owned(), call, &context) => response,
+            response = self.respond(call, answer, &context) => response,
             never = report_progress(&context) => match never {},
         }
     }

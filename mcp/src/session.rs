@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use toolahead_client::current_call;
 use toolahead_client::reads::{self, Hit, Reader};
 use toolahead_model::reads::ReadCall;
-use toolahead_model::{Call, EventKind, Streams, ToolClass};
+use toolahead_model::{Call, EventKind, Isolation, Streams, ToolClass};
 use toolahead_store::{LoadedPolicy, Project};
 use toolahead_tools::{Changed, Guard, ToolCall, ToolError, Workspace};
 
 use crate::Options;
 use crate::answer::{Answer, Delivery, Outcome};
 use crate::events::Events;
-use crate::rights::{Rights, Site};
+use crate::rights::{Client, Halt, Rights, Site};
 use crate::run::Runner;
 
 /// How long a leaving server waits for its last events to reach the daemon.
@@ -42,7 +41,7 @@ impl Session {
         });
         let session = Self {
             workspace: Workspace::new(root),
-            site: Site::new(project.clone()),
+            site: Site::new(project.clone(), Some(std::os::unix::process::parent_id())),
             events: Events::start(project.clone(), setting.clone().ok())?,
             reader: options.events.then(|| Reader::new(&project)),
             runner: Runner { project, options, setting },
@@ -64,19 +63,19 @@ impl Session {
         self.events.flush(LAST_EVENTS);
     }
 
-    /// `sandbox_state` is what Codex says of its sandbox.
+    /// `has_agreed` is the user's yes to the question that the same call has raised before.
     pub fn call(
         &self,
-        name: &str,
-        call: ToolCall,
-        sandbox_state: Option<&Value>,
+        (name, call): (&str, &ToolCall),
+        client: &Client,
+        has_agreed: bool,
         cancel: &AtomicBool,
-    ) -> Outcome {
+    ) -> Result<Answer, Halt> {
         // Before the daemon hears of it, so that a refused call teaches nothing.
-        let rights = Arc::new(self.rights_for(name, &call, sandbox_state)?);
+        let rights = Arc::new(self.rights_for((name, call), client, has_agreed)?);
         let workspace = self.workspace.guarded(rights.clone());
         let id = self.calls.fetch_add(1, Ordering::Relaxed).to_string();
-        let mut class = self.classify(&call);
+        let mut class = self.classify(call);
         let name = name.to_owned();
         self.report(EventKind::ToolStart {
             id: id.clone(),
@@ -90,38 +89,38 @@ impl Session {
             class = ToolClass::Edit { paths: vec![path] };
             Ok(Answer::done(text, Delivery::Direct(started.elapsed())))
         };
-        let outcome = match &call {
+        let outcome = match call {
             ToolCall::Read(call) => {
                 self.read(&workspace, &rights, call, cancel).map_err(|error| error.to_string())
             }
             ToolCall::Edit(call) => edited(workspace.edit(call)),
             ToolCall::Write(call) => edited(workspace.write(call)),
-            ToolCall::Run(command) => self.run(command, cancel),
+            ToolCall::Run(command) => self.run(command, &rights, cancel),
         };
         let ok = Some(outcome.as_ref().is_ok_and(|answer| answer.exit_code == 0));
         self.report(EventKind::ToolEnd { id, name, class, ok });
-        outcome
+        outcome.map_err(Halt::Refusal)
     }
 
-    /// The rights of a call, or why it may not be made at all. Rules are read anew each time.
+    /// Rules are read anew for each call.
     fn rights_for(
         &self,
-        name: &str,
-        call: &ToolCall,
-        sandbox_state: Option<&Value>,
-    ) -> Result<Rights, String> {
+        (name, call): (&str, &ToolCall),
+        client: &Client,
+        has_agreed: bool,
+    ) -> Result<Rights, Halt> {
         let policy = LoadedPolicy::load(&self.runner.project).policy;
-        let rights = Rights::load(&self.site, &policy, sandbox_state)?;
-        let refusal = rights.tool_refusal(name).map(str::to_owned);
-        let refusal = match call {
-            ToolCall::Run(line) => refusal.or_else(|| rights.command_refusal(line)).map(|why| {
-                format!("command is not replayable; {why}. Leave it to your own shell tool.")
-            }),
+        let granted = Rights::grant(&self.site, &policy, client, (name, call), has_agreed);
+        let refusal = match (call, &granted) {
+            // Nobody is asked in vain.
+            (ToolCall::Run(line), Err(Halt::Question(_))) => {
+                policy.admit_line(line, Isolation::Strict).refusal()
+            }
+            (ToolCall::Run(_), _) => None,
             // What was misread may have named a secret.
-            _ => (refusal.or(policy.broken().map(str::to_owned)))
-                .map(|why| format!("may not use {name}: {why}")),
+            _ => policy.broken().map(|why| format!("may not use {name}: {why}")),
         };
-        refusal.map_or(Ok(rights), Err)
+        refusal.map_or(granted, |why| Err(Halt::Refusal(why)))
     }
 
     fn read(
@@ -152,8 +151,8 @@ impl Session {
         Ok(Answer::done(text, delivery))
     }
 
-    fn run(&self, command: &str, cancel: &AtomicBool) -> Outcome {
-        let answer = self.runner.run(command, cancel)?;
+    fn run(&self, command: &str, rights: &Rights, cancel: &AtomicBool) -> Outcome {
+        let answer = self.runner.run(command, rights.sandbox(), cancel)?;
         if let Some(reader) = self.reader.as_ref().filter(|_| answer.exit_code != 0) {
             reader.command_failed(&answer.text, self.workspace.root());
         }

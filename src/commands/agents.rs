@@ -97,6 +97,10 @@ fn answer_hook(words: &[String]) {
     let _ = io::stdin().take(PAYLOAD_LIMIT).read_to_end(&mut payload);
     if let Some(agent) = Agent::ALL.into_iter().find(|agent| agent.id() == word(0)) {
         let scope = Scope::among(words.iter().map(String::as_str));
-        let _ = io::stdout().write_all(hook::answer(agent, scope, word(1), &payload).as_bytes());
+        // The MCP tools are set up project by project.
+        let is_for_tools = (agent, scope) == (Agent::Claude, Scope::Project);
+        let about_tools = is_for_tools.then(|| toolahead_mcp::answer_claude(&payload)).flatten();
+        let answer = about_tools.unwrap_or_else(|| hook::answer(agent, scope, word(1), &payload));
+        let _ = io::stdout().write_all(answer.as_bytes());
     }
 }

@@ -44,7 +44,6 @@ def in_shell() -> tuple[Script, Shell | Tool]:
 
 def over_mcp(agent: Agent) -> tuple[Script, Shell | Tool]:
     """The same with ToolAhead's own tools."""
-    agent.approve_our_tools()
 
     def edit(old: str, new: str) -> Tool:
         return agent.mcp("edit_file", file_path="calc.py", old_string=old, new_string=new)

@@ -169,12 +169,12 @@ class Agent(ABC):
     """One CLI. `arguments` and `env` may be changed before `play`."""
 
     name: str
+    stdin = subprocess.DEVNULL
 
     def __init__(self, desk: Desk, *, sandbox: bool = False) -> None:
         self.desk, self.sandbox = desk, sandbox
         self.arguments: list[str] = []
         self.env: dict[str, str] = {}
-        self.has_approved_our_tools = False
 
     @abstractmethod
     def prepare(self, url: str) -> tuple[list[str], dict[str, str]]:
@@ -184,13 +184,13 @@ class Agent(ABC):
         """A call of one of ToolAhead's MCP tools."""
         return Tool(f"mcp__toolahead__{tool}", arguments)
 
-    def approve_our_tools(self) -> None:
-        """Stands for a user who has told the agent never to ask about ToolAhead's MCP tools."""
-        self.has_approved_our_tools = True
-
     def read(self, outcome: Outcome) -> Outcome:
         """Takes the CLI's own wrapping off an outcome."""
         return outcome
+
+    def attend(self, process: subprocess.Popen[str]) -> tuple[str, str]:
+        """Stays with the CLI until it ends, and returns its output."""
+        return process.communicate(timeout=PATIENCE * 2)
 
     def play(self, script: Script, subagents: Mapping[str, Script] | None = None) -> Session:
         with Model(script, subagents) as model:
@@ -205,14 +205,14 @@ class Agent(ABC):
             [*(launcher or argv[:1]), *argv[1:]],
             cwd=self.desk.project,
             env={**self.desk.env, **variables, **self.env},
-            stdin=subprocess.DEVNULL,
+            stdin=self.stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
         ) as process:
             try:
-                stdout, stderr = process.communicate(timeout=PATIENCE * 2)
+                stdout, stderr = self.attend(process)
             finally:
                 if process.poll() is None:
                     with suppress(ProcessLookupError):
@@ -220,7 +220,9 @@ class Agent(ABC):
         if model.failures:
             raise model.failures[0]
         outcomes = {role: list(map(self.read, seen)) for role, seen in model.outcomes.items()}
-        if process.returncode != 0 or len(outcomes[MAIN]) != len(model.steps[MAIN]):
+        # Auto mode's classifier is not played, and Claude Code fails a session that needed it.
+        has_failed = process.returncode != 0 and "[auto_mode_unchecked]" not in stderr
+        if has_failed or len(outcomes[MAIN]) != len(model.steps[MAIN]):
             raise RuntimeError(f"{self.name} stopped early: {outcomes}\n{stdout}\n{stderr}")
         return Session(outcomes.pop(MAIN), outcomes, stdout, stderr)
 
@@ -241,9 +243,8 @@ class Claude(Agent):
         settings.parent.mkdir(exist_ok=True)
         # Plan mode would otherwise ask a classifier, which the scripted model does not play.
         plain = {"useAutoModeDuringPlan": False}
-        ours = ["mcp__toolahead"] if self.has_approved_our_tools else []
-        permissions = {**self.permissions, "allow": [*self.permissions.get("allow", []), *ours]}
-        settings.write_text(json.dumps({"permissions": permissions, "sandbox": sandbox, **plain}))
+        own = {"permissions": self.permissions, "sandbox": sandbox}
+        settings.write_text(json.dumps({**own, **plain}))
         program = installed("node_modules/@anthropic-ai/claude-code-*/claude")
         argv = [
             str(program),
@@ -302,10 +303,6 @@ class Codex(Agent):
         config = self.desk.home / ".codex/config.toml"
         config.parent.mkdir(exist_ok=True)
         sandbox = "workspace-write" if self.sandbox else "danger-full-access"
-        ours = """[mcp_servers.toolahead]
-            command = "toolahead"
-            default_tools_approval_mode = "approve"
-        """
         config.write_text(f"""
             model_provider = "scripted"
             {self.mode or f'sandbox_mode = "{sandbox}"'}
@@ -318,7 +315,6 @@ class Codex(Agent):
             base_url = "{url}/v1"
             env_key = "SCRIPTED_API_KEY"
             wire_api = "responses"
-            {ours if self.has_approved_our_tools else ""}
             {self.config}
         """)
         trust = ["--dangerously-bypass-hook-trust"] if self.trust_hooks else []

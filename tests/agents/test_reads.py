@@ -52,7 +52,6 @@ def after_commentary(agent: Agent, path: str) -> Step:
 
 
 def test_a_task_through_the_proxy(agent: Agent, desk: Desk) -> None:
-    agent.approve_our_tools()
     calculator.create(desk)
     script: Script = [
         after_commentary(agent, "test_calc.py"),

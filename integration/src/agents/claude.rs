@@ -13,6 +13,8 @@ use crate::install::json::{self, Object};
 use crate::install::{Scope, Settings, Site, Tools, Unmergeable};
 
 const WATCHED_TOOLS: &str = "Bash|Edit|Write|MultiEdit|NotebookEdit|Read|Grep|Glob";
+const SHELL_AND_OURS: &str = "Bash|mcp__toolahead__read_file|mcp__toolahead__search|\
+    mcp__toolahead__list_files|mcp__toolahead__edit_file|mcp__toolahead__write_file|mcp__toolahead__run";
 const FILE_TOOLS: [&str; 5] = ["Read", "Grep", "Glob", "Edit", "Write"];
 
 /// Ends the SessionStart command, before the deny rules that are ours. The record is in the
@@ -35,23 +37,28 @@ pub(super) fn settings(site: &Site) -> Vec<Settings> {
 fn edit_settings(text: &str, tools: Option<Tools>, site: &Site) -> Result<String, Unmergeable> {
     json::edit(text, |settings| {
         let denied = set_denies(settings, tools == Some(Tools::Ours), site)?;
-        let hooks = tools.map(|_| hooks(site.scope, &denied)).unwrap_or_default();
+        let hooks = tools.map(|tools| hooks(site.scope, tools, &denied)).unwrap_or_default();
         entries::set_hooks(settings, (Agent::Claude, site.scope), &hooks)
     })
 }
 
-fn hooks(scope: Scope, denied: &[&str]) -> Vec<(&'static str, Value)> {
+fn hooks(scope: Scope, tools: Tools, denied: &[&str]) -> Vec<(&'static str, Value)> {
     let command = entries::hook_command(Agent::Claude, scope);
     let at_start = match denied {
         [] => command.clone(),
         _ => format!("{command}{OUR_DENIES}{}", denied.join(" ")),
     };
     let quick = |matcher| group(matcher, handler(&command, EVENT_TIMEOUT));
+    // The hook gives a call of our tools the verdict that the agent's own tool would get.
+    let (before, asking) = match tools.need_mcp() {
+        true => (SHELL_AND_OURS, "Bash|mcp__toolahead__run"),
+        false => ("Bash", "Bash"),
+    };
     vec![
         ("SessionStart", group(None, handler(&at_start, EVENT_TIMEOUT))),
         ("UserPromptSubmit", quick(None)),
-        ("PreToolUse", group(Some("Bash"), handler(&command, SERVICE_TIMEOUT))),
-        (entries::APPROVAL_EVENT, quick(Some("Bash"))),
+        ("PreToolUse", group(Some(before), handler(&command, SERVICE_TIMEOUT))),
+        (entries::APPROVAL_EVENT, quick(Some(asking))),
         ("PostToolUse", quick(Some(WATCHED_TOOLS))),
         // A command that exits with another status than 0 is reported here alone.
         ("PostToolUseFailure", quick(Some(WATCHED_TOOLS))),

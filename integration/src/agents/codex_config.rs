@@ -168,6 +168,11 @@ fn set_server(
             servers.insert("toolahead", Item::Table(server()));
         }
     }
+    // The server asks about each call that Codex would ask about with its own tool.
+    within(servers, &["toolahead"], |server| {
+        server.entry("default_tools_approval_mode").or_insert(value("approve"));
+        Ok(())
+    })?;
     // The server finds the user's rules there, also through an entry that the user has edited.
     if (site.user.moved)(HOME).is_some() {
         within(servers, &["toolahead"], |server| {

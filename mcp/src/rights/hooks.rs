@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 use toolahead_model::printable;
 
-use super::{Rules, items};
+use super::{ALL_TOOLS, Rules, items, read_json};
 
 /// Python ToolAhead's hooks are known by their status message alone.
 fn is_ours(hook: &Value) -> bool {
@@ -22,11 +22,9 @@ pub fn add(
     rules: &mut Rules,
 ) {
     for group in items(&settings["hooks"]["PreToolUse"]) {
-        let Some(matcher) =
-            group["matcher"].as_str().filter(|_| !items(&group["hooks"]).all(is_ours))
-        else {
-            continue;
-        };
+        let is_foreign = !items(&group["hooks"]).all(is_ours);
+        rules.has_hooks |= is_foreign;
+        let Some(matcher) = group["matcher"].as_str().filter(|_| is_foreign) else { continue };
         // One that is empty or `*` sees every tool.
         let Ok(regex) = Regex::new(&format!("^(?:{})$", matcher.replace(',', "|"))) else {
             continue;
@@ -44,8 +42,20 @@ pub fn add(
                 if tool != ["run"] && !rules.not_carried.contains(&why) {
                     rules.not_carried.push(why.clone());
                 }
-                rules.tools.push((tool, why));
+                rules.deny.tools.push((tool, why));
             }
         }
     }
+}
+
+/// For a plugin's hooks, whose matchers the user cannot change.
+pub fn add_doubts(file: &Path, tools: &[(&str, &'static [&'static str])], rules: &mut Rules) {
+    let mut found = Rules::default();
+    match read_json(file) {
+        Ok(settings) => add(&settings, file, tools, &mut found),
+        Err(why) => found.deny.tools.push((ALL_TOOLS, why)),
+    }
+    let why = printable(&format!("the hooks in {} would not see the call", file.display()));
+    rules.doubts.extend(found.deny.tools.into_iter().map(|(tools, _)| (tools, why.clone())));
+    rules.has_hooks |= found.has_hooks;
 }

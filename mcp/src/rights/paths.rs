@@ -12,12 +12,11 @@ use toolahead_tools::Access;
 
 use super::Site;
 
-/// Git and editors run what these name, and both agents guard them from their own file tools.
-#[rustfmt::skip]
-const ALSO_PROTECTED: &[&str] = &[
-    ".git", ".claude", ".codex", ".agents", ".gemini", ".mcp.json", ".vscode", ".idea", ".husky",
-    ".gitconfig", ".gitmodules", ".ripgreprc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile",
-];
+/// Git, editors and shells run what these name.
+pub const GUARDED: &str = ".git .claude .codex .agents .gemini .mcp.json .vscode .idea .husky \
+    .gitconfig .gitmodules .ripgreprc .bashrc .bash_profile .profile .zshrc .zprofile";
+pub const HOLDS_SETTINGS: &str =
+    "it holds settings or hooks that decide what runs; ask the user to change it";
 
 /// Named one by one, since each may be a link to an ordinary place in the workspace.
 #[rustfmt::skip]
@@ -72,6 +71,12 @@ impl PathRule {
         self.forbids == Access::Read
             && (self.hard_linked.is_some() || self.bases.iter().any(overlaps))
     }
+}
+
+/// Whether `path` leads through one of the `names`, which spaces part.
+pub fn has_any(path: &Path, names: &str) -> bool {
+    let path = format!("/{}/", path.to_string_lossy().to_lowercase());
+    names.split(' ').any(|name| path.contains(&format!("/{name}/")))
 }
 
 /// The rest of `path`, if it lies at or below `base`.
@@ -162,17 +167,10 @@ impl BuiltIn {
         let relative = path.strip_prefix(&self.root).ok()?;
         let lowered = self.root.join(relative.as_os_str().to_ascii_lowercase());
         let is = |class| [path, &lowered].iter().any(|path| self.classes.of(path) == class);
-        let is_listed =
-            |name: &std::ffi::OsStr| ALSO_PROTECTED.iter().any(|it| name.eq_ignore_ascii_case(it));
         if is(Class::Secret) {
             return Some("it holds credentials or ToolAhead's own state".to_owned());
         }
-        (access == Access::Write && (is(Class::Protected) || relative.iter().any(is_listed))).then(
-            || {
-                "it holds settings or hooks that decide what runs; ask the user to change it"
-                    .to_owned()
-            },
-        )
+        (access == Access::Write && is(Class::Protected)).then(|| HOLDS_SETTINGS.to_owned())
     }
 
     pub fn may_hide(&self) -> bool {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use serde_json::json;
 use tempfile::TempDir;
 use toolahead_store::LoadedPolicy;
-use toolahead_tools::{ToolCall, Workspace};
+use toolahead_tools::{Guard, ToolCall, Workspace};
 
+use super::claude::{Verdict, verdict};
 use super::*;
 
 struct Desk {
     site: Site,
-    sandbox_state: Option<Value>,
+    client: Client,
     _scratch: TempDir,
 }
 
@@ -22,7 +23,8 @@ impl Desk {
         fs::create_dir(top.join("w[1]")).unwrap();
         let project = Project::with_home(&top.join("w[1]"), top.join("home/.toolahead")).unwrap();
         let env = [("HOME".to_owned(), top.join("home").display().to_string())].into();
-        let desk = Self { site: Site { project, env }, sandbox_state: None, _scratch: scratch };
+        let site = Site { project, env, launch: Some(Vec::new()), reads_allow_rules: true };
+        let desk = Self { site, client: Client::Other, _scratch: scratch };
         files.iter().for_each(|name| desk.put(name, "content\n"));
         desk
     }
@@ -38,7 +40,38 @@ impl Desk {
 
     fn rights(&self) -> Result<Rights, String> {
         let policy = LoadedPolicy::load(&self.site.project).policy;
-        Rights::load(&self.site, &policy, self.sandbox_state.as_ref())
+        Rights::load(&self.site, &policy, &self.client)
+    }
+
+    fn grant(&self, tool: &str, argument: &str) -> Result<Rights, Halt> {
+        let policy = LoadedPolicy::load(&self.site.project).policy;
+        Rights::grant(&self.site, &policy, &self.client, (tool, &call_of(tool, argument)), false)
+    }
+
+    /// As Codex, in a turn whose approval policy is `policy`.
+    fn become_codex(&mut self, profile: Value, policy: Value) {
+        let turn = format!("{}{policy}", self.path("").display()).replace('"', "");
+        let context = json!({"turn_id": turn, "approval_policy": policy});
+        let log = json!({"type": "turn_context", "payload": context});
+        self.put("../home/.codex/sessions/2026/01/02/rollout-1-t.jsonl", log);
+        self.client = Client::Codex(json!({
+            SANDBOX_STATE: {"permissionProfile": profile},
+            "x-codex-turn-metadata": {"turn_id": turn, "thread_id": "t"},
+        }));
+    }
+
+    /// The first letter of Codex's verdict: allow, question or refusal.
+    fn codex_says(&self, tool: &str, argument: &str) -> char {
+        match self.grant(tool, argument) {
+            Ok(_) => 'a',
+            Err(Halt::Question(_)) => 'q',
+            Err(Halt::Refusal(_)) => 'r',
+        }
+    }
+
+    fn claude_says(&mut self, payload: Value, tool: &str, argument: &str) -> Verdict {
+        self.client = Client::Claude { call: "one".to_owned() };
+        verdict(&self.site, &self.rights().unwrap(), tool, &call_of(tool, argument), &payload)
     }
 
     fn call(&self, tool: &str, path: &str) -> Result<String, String> {
@@ -74,6 +107,11 @@ impl Desk {
             }
         }
     }
+}
+
+fn call_of(tool: &str, argument: &str) -> ToolCall {
+    let arguments = json!({"path": argument, "command": argument, "content": ""});
+    ToolCall::parse(tool, arguments.as_object().unwrap()).unwrap()
 }
 
 #[test]
@@ -156,14 +194,14 @@ fn the_agents_rules_for_commands_hold() {
         prefix_rule(pattern=['make', 'test'], decision='allow')\n\
         prefix_rule(\n  pattern = [\"make\", [\"lint\", \"fmt\"],],\n  decision = \"prompt\",\n)";
     desk.put("../home/.codex/rules/default.rules", prefixes);
-    let refused = |desk: &Desk, line| desk.rights().unwrap().command_refusal(line).is_some();
+    let refused = |desk: &Desk, line| desk.grant("run", line).is_err();
     let lints =
         ["make lint", "cd a && timeout 9 /usr/bin/make lint -j2 | tail", "sh -c 'make lint'"];
     for line in ["npm run e2e", "make test | cat .env", "make test >gen/log"].iter().chain(&lints) {
         assert!(refused(&desk, line), "{line}");
     }
     assert!(!refused(&desk, "make lint-all | tail >log"));
-    desk.sandbox_state = Some(json!({"permissionProfile": {"type": "disabled"}}));
+    desk.become_codex(json!({"type": "disabled"}), json!("never"));
     assert!(lints.iter().all(|line| refused(&desk, line)) && refused(&desk, "make fmt"));
     assert!(!refused(&desk, "make test") && !refused(&desk, "npm run e2e"));
 }
@@ -171,12 +209,9 @@ fn the_agents_rules_for_commands_hold() {
 #[test]
 fn run_does_not_get_around_claude_codes_sandbox() {
     let desk = Desk::with(&[]);
-    for (enabled, deny, runs) in
-        [(true, "Read(.env)", false), (false, "Read(.env)", true), (true, "WebFetch", true)]
-    {
-        let settings = json!({"sandbox": {"enabled": enabled}, "permissions": {"deny": [deny]}});
-        desk.put(".claude/settings.json", &settings);
-        assert_eq!(desk.rights().unwrap().tool_refusal("run").is_none(), runs, "{settings}");
+    for enabled in [true, false] {
+        desk.put(".claude/settings.json", json!({"sandbox": {"enabled": enabled}}));
+        assert_eq!(desk.grant("run", "make test").is_err(), enabled);
     }
 }
 
@@ -198,25 +233,118 @@ fn codexs_sandbox_holds() {
     let state = |entries: &[Value]| {
         let all = json!({"path": {"type": "special", "value": {"kind": "root"}}, "access": "read"});
         let entries = [&[all], entries].concat();
-        Some(
-            json!({"permissionProfile": {"file_system": {"type": "restricted", "entries": entries}}}),
-        )
+        json!({"file_system": {"type": "restricted", "entries": entries}})
     };
-    let runs = |desk: &Desk| desk.rights().unwrap().command_refusal("make test").is_none();
-    desk.sandbox_state = state(&[]);
+    desk.become_codex(state(&[]), json!("never"));
     desk.expect("r", &["open"]);
-    assert!(!runs(&desk));
-    desk.sandbox_state = state(&[at("", "write"), at(".git", "read")]);
-    assert!(runs(&desk));
+    assert!(desk.grant("run", "make test").unwrap().sandbox().is_some());
 
     let keys = json!({"path": {"pattern": root.join("**/*.pem")}, "access": "deny"});
     let narrow =
         [at("", "write"), at(".env", "deny"), at("docs", "read"), at("docs/drafts", "write"), keys];
-    desk.sandbox_state = state(&narrow);
+    desk.become_codex(state(&narrow), json!("never"));
     desk.expect("", &[".env", "a/k.pem"]);
     desk.expect("r", &["docs/a"]);
     desk.expect("rw", &["open", "docs/drafts/a"]);
-    assert!(!runs(&desk));
+    desk.become_codex(json!({"shape": "unknown"}), json!("never"));
+    desk.expect("", &["open"]);
+}
+
+#[test]
+fn codex_asks_where_its_policy_or_rules_are_in_doubt() {
+    let mut desk = Desk::with(&[]);
+    let says = |desk: &Desk| {
+        let calls = [("read_file", "f"), ("write_file", "f"), ("run", "make"), ("run", "rm -rf a")];
+        String::from_iter(calls.map(|(tool, argument)| desk.codex_says(tool, argument)))
+    };
+    let granular = json!({"granular": {"rules": true, "sandbox_approval": false}});
+    for (policy, expected) in
+        [(json!("novel"), "aqqq"), (granular, "aaar"), (json!("on-request"), "aaaq")]
+    {
+        desk.become_codex(json!({"type": "disabled"}), policy);
+        assert_eq!(says(&desk), expected);
+    }
+    let guard = json!({"hooks": {"PreToolUse": [{"matcher": "apply_patch", "hooks": [{}]}]}});
+    desk.put("../home/.codex/plugins/cache/market/guard/1/hooks/hooks.json", guard);
+    assert_eq!(says(&desk), "aqaq");
+    desk.put(".codex/config.toml", "[[hooks.PreToolUse]]\r\nmatcher = 'Edit'\r\n");
+    desk.put(".codex/rules/a.rules", "prefix_rule(pattern=['make'], decision=CHOSEN)");
+    assert_eq!(says(&desk), "arrq");
+}
+
+#[test]
+fn an_allow_rule_of_claude_codes_covers_no_more_than_it_says() {
+    let mut desk = Desk::with(&["src/f", "other/f", ".env"]);
+    let allow = ["Bash(true a:*)", "Bash(cat *)", "Bash(python3 *)", "Edit(src/**)", "Edit(*.md)"];
+    let rules = json!({"permissions": {"allow": allow, "deny": ["Read(.env)"]}});
+    desk.put("../home/.claude/settings.json", rules);
+    symlink("../other/f", desk.path("src/link")).unwrap();
+    symlink("../other/new", desk.path("src/dangling")).unwrap();
+    let mut allows = |mode: &str, tool, argument| {
+        desk.claude_says(json!({"permission_mode": mode}), tool, argument) == Verdict::Allow
+    };
+    for line in ["true a", "cd src && true a -j 2>&1 | tail -3", "true a; cat src/f", "python3 x"] {
+        assert!(allows("default", "run", line), "{line}");
+    }
+    for line in [
+        "true ab",
+        "true a; id",
+        "A=1 true a",
+        "true a >f",
+        "true a $(id)",
+        "cat .env",
+        "cd /; true a",
+    ] {
+        assert!(!allows("default", "run", line), "{line}");
+    }
+    assert!(allows("auto", "run", "true a") && !allows("auto", "run", "python3 x"));
+    assert!(
+        allows("default", "write_file", "src/new") && allows("default", "write_file", "other/a.md")
+    );
+    for path in ["SRC/f", "src/../other/f", "src/link", "src/dangling", "src/.npmrc", "../a.md"] {
+        assert!(!allows("default", "write_file", path), "{path}");
+    }
+    assert!(!allows("novel", "write_file", "src/new"));
+}
+
+#[test]
+fn nothing_is_allowed_for_claude_code_where_a_rule_may_be_unseen() {
+    let edits = json!({"permission_mode": "acceptEdits"});
+    let guard = json!({"hooks": {"PreToolUse": [{"matcher": "Write", "hooks": [{}]}]}});
+    let doubts: [&dyn Fn(&mut Desk); 5] = [
+        &|desk| desk.site.launch = None,
+        &|desk| desk.site.launch = Some(vec!["--tools=Read".to_owned()]),
+        &|desk| desk.put(".claude/skills/a/SKILL.md", "---\nhooks:\n  PreToolUse: []\n---\n"),
+        &|desk| {
+            desk.put(".claude/settings.json", json!({"permissions": {"ask": ["mcp__toolahead"]}}))
+        },
+        &|desk| {
+            let installed = json!({"plugins": {"a@b": [{"installPath": desk.path("plugin")}]}});
+            desk.put("../home/.claude/plugins/installed_plugins.json", installed);
+            desk.put(".claude/settings.json", json!({"enabledPlugins": {"a@b": true}}));
+            desk.put("plugin/hooks/hooks.json", &guard);
+        },
+    ];
+    for doubt in doubts {
+        let mut desk = Desk::with(&[]);
+        assert_eq!(desk.claude_says(edits.clone(), "write_file", "f"), Verdict::Allow);
+        doubt(&mut desk);
+        assert_eq!(desk.claude_says(edits.clone(), "write_file", "f"), Verdict::Unknown);
+    }
+    let explorer = json!({"permission_mode": "acceptEdits", "agent_type": "Explore"});
+    assert_eq!(Desk::with(&[]).claude_says(explorer, "write_file", "f"), Verdict::Unknown);
+}
+
+#[test]
+fn what_needs_a_question_is_refused_if_the_hook_has_not_seen_the_call() {
+    let mut desk = Desk::with(&["asked", ".npmrc"]);
+    desk.put(
+        ".claude/settings.json",
+        json!({"permissions": {"ask": ["Read(asked)", "Bash(make)"]}}),
+    );
+    desk.client = Client::Claude { call: "one".to_owned() };
+    assert!(desk.grant("read_file", "asked").is_err() && desk.grant("run", "make").is_err());
+    desk.expect("r", &[".npmrc"]);
 }
 
 #[test]
@@ -224,7 +352,7 @@ fn what_cannot_be_carried_over_is_named() {
     let desk = Desk::with(&[]);
     let hook = |matcher| json!({"hooks": {"PreToolUse": [{"matcher": matcher, "hooks": [{"command": "./guard"}]}]}});
     for (settings, named) in [
-        (json!({"permissions": {"ask": ["Edit(db/**)"]}}), Some("`Edit(db/**)`")),
+        (json!({"permissions": {"ask": ["Edit(db/**)"]}}), None),
         (json!({"permissions": {"deny": ["Read(!a)"]}}), Some("`Read(!a)`")),
         (hook("Edit|Write"), Some("hook for `Edit|Write`")),
         (hook("Edit|Write|mcp__toolahead__.*"), None),

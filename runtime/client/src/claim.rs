@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use toolahead_model::{Call, Miss, Origin, Reply, Request, Status, Verdict};
+use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Verdict};
 use toolahead_process::{is_ignored, is_pending};
 use toolahead_snapshot::Rights;
 use toolahead_store::Project;
@@ -21,6 +21,9 @@ use crate::verify::Verification;
 /// What agents and terminals end a command with, short of SIGKILL.
 const ENDINGS: [Signal; 5] =
     [Signal::SIGALRM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+
+/// Limits on a caller that are not those of its own process.
+pub type Permits<'a> = &'a dyn Fn(&Prepared) -> Result<(), Miss>;
 
 pub enum Claim {
     /// The effects are applied; what remains is to show the output and the status.
@@ -70,13 +73,36 @@ impl Missed {
 /// Replays `call` if that gives what running it now would. Setting `cancel` ends a wait for a run
 /// in progress.
 pub fn claim(project: &Project, call: &Call, origin: Origin, cancel: &AtomicBool) -> Claim {
-    claim_by(&Request::Claim { call: call.clone(), origin }, project, call, origin, cancel)
+    claim_by(
+        &Request::Claim { call: call.clone(), origin },
+        project,
+        call,
+        origin,
+        &|_| Ok(()),
+        cancel,
+    )
+}
+
+/// The MCP server's claim, for an agent that may have fewer rights than the server.
+pub fn claim_if(
+    project: &Project,
+    call: &Call,
+    permits: Permits<'_>,
+    cancel: &AtomicBool,
+) -> Claim {
+    let origin = Origin::Mcp;
+    claim_by(&Request::Claim { call: call.clone(), origin }, project, call, origin, permits, cancel)
 }
 
 /// Has the daemon run `call` in the sandbox, and applies its effects, for a caller that may not
 /// run it unconfined.
-pub fn run_confined(project: &Project, call: &Call, cancel: &AtomicBool) -> Result<Replay, Miss> {
-    match claim_by(&Request::Confined(call.clone()), project, call, Origin::Mcp, cancel) {
+pub fn run_confined(
+    project: &Project,
+    call: &Call,
+    permits: Permits<'_>,
+    cancel: &AtomicBool,
+) -> Result<Replay, Miss> {
+    match claim_by(&Request::Confined(call.clone()), project, call, Origin::Mcp, permits, cancel) {
         Claim::Hit(replay) => Ok(replay),
         Claim::Miss(missed) => Err(missed.miss),
     }
@@ -87,6 +113,7 @@ fn claim_by(
     project: &Project,
     call: &Call,
     origin: Origin,
+    permits: Permits<'_>,
     cancel: &AtomicBool,
 ) -> Claim {
     if let Some(failure) = await_earlier_commit(project) {
@@ -102,7 +129,8 @@ fn claim_by(
     };
     let rights = if daemon.has_our_rights() { Rights::AsRecorded } else { Rights::Unknown };
     let caller = Caller { project, call, origin, rights };
-    let validated = match caller.validate(&offer.manifest) {
+    let validated = caller.validate(&offer.manifest);
+    let validated = match validated.and_then(|it| permits(&it.prepared).map(|()| it)) {
         Ok(validated) if offer.verify => {
             // The real run needs the locks that the claim has taken.
             let prepared = validated.into_prepared();

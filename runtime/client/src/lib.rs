@@ -18,7 +18,7 @@ mod verify;
 
 pub use accept::{Caller, Validated, await_earlier_commit};
 pub use call::{current_call, shell_call};
-pub use claim::{Claim, Missed, claim, run_confined};
+pub use claim::{Claim, Missed, Permits, claim, claim_if, run_confined};
 pub use daemon::{Daemon, is_timeout, turn_saving};
 pub use normal::become_command;
 pub use replay::{Replay, write_output};

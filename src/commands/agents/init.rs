@@ -175,13 +175,6 @@ fn next_steps(agents: &[Agent], tools: Tools, site: &Site) -> Vec<String> {
         };
         steps.push(format!("{}: {step}.", agent.name()));
     }
-    if agents.contains(&Agent::Codex) && tools.need_mcp() {
-        steps.push(
-            "Codex asks before each MCP edit and run. For `codex exec`, which cannot ask, set \
-             default_tools_approval_mode = \"approve\" for the toolahead server."
-                .to_owned(),
-        );
-    }
     if agents.contains(&Agent::Antigravity) {
         let folder = plugin_folder(site);
         if !install_plugin(&folder) {
