@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,12 +11,14 @@ from itertools import cycle
 from pathlib import Path
 from threading import Event
 
-from contenders import Daemon, Place, fixture, scratch_place, toolahead, write_files
+from contenders import Daemon, Place, fixture, scratch_place, toolahead, wait_until, write_files
 from figures import OURS, WITHOUT, Row, alternate, paired_ratio, seconds
 from loops import LEAD
 from suites import CARGO
 
 WORKTREES = 3
+# Seconds. Guesses that gave way come back only once the machine has been idle for a moment.
+CALM = 1.5
 MANIFEST = """[package]
 name = "own"
 edition = "2021"
@@ -37,8 +40,17 @@ def prepare(quick: bool) -> None:
     fixture("own-build", fetch_own)
 
 
-def build(place: Place) -> float:
+def clean(place: Place) -> None:
     place.run("cargo", "clean")
+    time.sleep(CALM)
+
+
+def alone(place: Place) -> float:
+    clean(place)
+    return build(place)
+
+
+def build(place: Place) -> float:
     return seconds(lambda: place.run("cargo", "build"))
 
 
@@ -56,11 +68,12 @@ def check(daemon: Daemon) -> None:
 
 def beside_guesses(daemons: list[Daemon], own: Place) -> float:
     done = Event()
+    clean(own)
     with ThreadPoolExecutor() as pool:
         editing = pool.submit(keep_editing, daemons, done)
         try:
-            # A guess is then under way when the build begins.
-            done.wait(0.3)
+            # The worst moment to begin a build, so each sample has a guess that must give way.
+            wait_until("a guess", lambda: any(it.status()["inflight"] for it in daemons), 0.2)
             took = build(own)
         finally:
             done.set()
@@ -85,11 +98,9 @@ def measure(quick: bool) -> Iterator[Row]:
             check(daemon)
             daemons.append(daemon)
         build(own)
-        contenders = {OURS: partial(beside_guesses, daemons, own), WITHOUT: partial(build, own)}
+        contenders = {OURS: partial(beside_guesses, daemons, own), WITHOUT: partial(alone, own)}
         times = alternate(1 if quick else 9, contenders)
         guesses = sum(daemon.status()["stats"]["sandbox_runs"] for daemon in daemons)
-    if guesses < len(times[OURS]):
-        raise RuntimeError(f"only {guesses} guesses started")
     ratio = paired_ratio(times[OURS], times[WITHOUT])
     name = f"A cold `cargo build` of regex and serde_json, with {WORKTREES} worktrees guessing"
     yield Row(name, "s", times, "1.1x or less", ratio <= 1.1, f"{ratio:.2f}x; {guesses} guesses")

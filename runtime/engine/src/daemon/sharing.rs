@@ -17,6 +17,8 @@ pub const LOOK: Duration = Duration::from_millis(100);
 /// A census is followed by a rest this many times as long, up to `LONGEST_REST`.
 const REST: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_millis(400);
+/// While other work has the cores, each census is taken from that work, and can wait.
+const CROWDED_REST: Duration = Duration::from_secs(1);
 /// Beyond its time limit, which a sound supervisor keeps itself.
 const OVERDUE: Duration = Duration::from_secs(30);
 
@@ -84,14 +86,16 @@ impl Engine {
         let has_work = !guesses.is_empty() || self.warming.slot().is_some();
         let sharing = &mut self.sharing;
         let (since, is_crowded) = (sharing.last_census.elapsed(), sharing.crowding.is_crowded());
-        if since < sharing.rest {
+        let is_waiting = sharing.crowding.is_far_from_calm() && !Census::is_idle();
+        let rest = if is_waiting { CROWDED_REST } else { sharing.rest };
+        if since < rest {
             return;
         }
         sharing.last_census = Instant::now();
         let is_needed = is_crowded || has_work && !Census::is_needless(self.options.tuning.cores);
         let demand = is_needed.then(|| sharing.census.count(&sharing.slots.occupants()));
         // After an idle spell the last look says nothing of the time since.
-        sharing.crowding.note(demand.unwrap_or_default(), since.min(sharing.rest + 2 * LOOK));
+        sharing.crowding.note(demand.unwrap_or_default(), since.min(rest + 2 * LOOK));
         sharing.rest = (sharing.last_census.elapsed() * REST).min(LONGEST_REST);
         if !sharing.crowding.is_crowded() {
             return sharing.vacated.clear();

@@ -54,8 +54,7 @@ impl Crowding {
             self.retreat.take_if(|it| it.calm_looks >= CALM_LOOKS || it.lasted >= LONGEST_RETREAT);
             return;
         }
-        // The scheduler shares the cores evenly among the threads.
-        let lost = 1.0 - self.cores.max(others) as f32 / (guesses + others).max(1) as f32;
+        let lost = self.share_lost(demand);
         let rate = if others > 0 && lost > 0.0 { lost } else { -RECOVERY };
         self.delay = (self.delay + rate * period.as_secs_f32()).max(0.0);
         if self.delay > TOLERANCE {
@@ -64,6 +63,20 @@ impl Crowding {
             self.retreat = Some(Retreat { wanted, calm_looks: 0, lasted: Duration::ZERO });
             self.delay = 0.0;
         }
+    }
+
+    /// The part of their speed that the others lose. The scheduler shares the cores evenly among
+    /// threads, or first among sessions or cgroups; a guess is in another than the user's build.
+    fn share_lost(&self, Demand { guesses, others }: Demand) -> f32 {
+        let (cores, guesses, others) = (self.cores as f32, guesses as f32, others as f32);
+        let by_thread = 1.0 - cores.max(others) / (guesses + others).max(1.0);
+        let by_group = 1.0 - (cores - guesses.min(cores / 2.0)) / others.clamp(1.0, cores);
+        by_thread.max(by_group)
+    }
+
+    /// Whether the last look found the cores still taken.
+    pub fn is_far_from_calm(&self) -> bool {
+        self.retreat.as_ref().is_some_and(|retreat| retreat.calm_looks == 0)
     }
 }
 
@@ -92,7 +105,7 @@ mod tests {
     #[test]
     fn the_more_they_take_the_sooner_they_go() {
         let looks = |guesses, others| turns_after(&mut Crowding::new(2), &[(guesses, others)]);
-        assert_eq!([looks(8, 1), looks(2, 1), looks(1, 8)], [Some(3), Some(7), Some(19)]);
+        assert_eq!([looks(8, 1), looks(2, 1), looks(1, 8)], [Some(3), Some(7), Some(5)]);
     }
 
     #[test]

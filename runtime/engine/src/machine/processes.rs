@@ -37,6 +37,11 @@ mod linux {
             LoadAverage::current().is_ok_and(|load| load.cur as usize <= cores + 1)
         }
 
+        /// Whether nothing else wants a CPU, by the kernel's own count.
+        pub fn is_idle() -> bool {
+            Self::is_needless(0)
+        }
+
         /// Threads at or below one of the `supervisors` are guesses.
         pub fn count(&mut self, supervisors: &[u32]) -> Demand {
             let cpus = sched_getaffinity(Pid::from_raw(0));
@@ -137,6 +142,10 @@ mod elsewhere {
 
     impl Census {
         pub fn is_needless(_: usize) -> bool {
+            true
+        }
+
+        pub fn is_idle() -> bool {
             true
         }
 
