@@ -26,10 +26,15 @@ const ERRANDS: &[&str] = &[
     "apt", "apt-get", "brew", "pip", "pip3", "kill", "pkill", "find",
 ];
 
-/// Whether it is worth proposing a rule for the program.
+/// Whether the program may be the slow part of a line.
 pub fn may_be_check(program: &str) -> bool {
     let name = base_name(program);
     !is_chore(name) && ![ERRANDS, FILTERS, STRONG_FILTERS].iter().any(|list| list.contains(&name))
+}
+
+/// Whether a rule for the program is not worth proposing.
+pub fn is_errand(program: &str) -> bool {
+    ERRANDS.contains(&base_name(program))
 }
 
 /// Whether the command may accompany one that runs unconfined.

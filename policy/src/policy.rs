@@ -125,7 +125,7 @@ impl Policy {
         let is_refused = |policy: &Self| policy.admit(argv, isolation).ahead().is_err();
         let words: Vec<&str> = argv.iter().map(String::as_str).collect();
         let inner = *family::layers(&words).last()?;
-        if !is_refused(self) || !glue::may_be_check(inner[0]) || family::is_excluded(&words) {
+        if !is_refused(self) || glue::is_errand(inner[0]) || family::is_excluded(&words) {
             return None;
         }
         // A pattern, since that never lets a command out of the sandbox.

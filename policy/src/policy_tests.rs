@@ -316,9 +316,10 @@ fn the_proposed_rule_admits_the_command_and_holds_no_value() {
     let policy = policy(UserRules::default(), "[rules]\ndeny = ['./no.sh']", false);
     let allowing = |line: &str| policy.allowing(&argv(line), STRICT);
     assert_eq!(allowing("./slow.sh all").unwrap(), "toolahead allow --pattern './slow.sh all'");
+    assert_eq!(allowing("sleep 9").unwrap(), "toolahead allow --pattern 'sleep 9'");
     let proposed = shell::parse(&allowing("./slow.sh --token abc $(x)").unwrap()).unwrap().plain();
     assert_eq!(proposed.unwrap()[3], "./slow.sh --token * '$(x)'");
-    for line in ["pytest", "./no.sh", "timeout 9 git push", "sleep 9", "vitest --watch", "npm ci"] {
+    for line in ["pytest", "./no.sh", "timeout 9 git push", "vitest --watch", "npm ci"] {
         assert_eq!(allowing(line), None, "{line}");
     }
     assert_eq!(policy.allowing(&argv("./slow.sh"), Isolation::Off), None);

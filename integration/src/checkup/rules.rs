@@ -1,5 +1,6 @@
 //! Rules that are well-formed, yet let nothing run ahead.
 
+use std::collections::VecDeque;
 use std::path::Path;
 
 use toolahead_model::Isolation;
@@ -51,13 +52,30 @@ fn why_idle(
     let line = shell::parse(text).ok()?;
     let program = line.simple()?.program()?;
     let exists = match program.contains('/') {
-        true => root.join(program).exists(),
+        true => may_exist_below(root, program),
         false => on_path(program).is_some(),
     };
     (!exists).then(|| {
-        let why = format!("no program `{program}` is found from the project's root");
-        (why, "correct the rule, unless the agent has another PATH or folder")
+        let why = format!("no program `{program}` is found from any folder of the project");
+        (why, "correct the rule, unless the agent has another PATH")
     })
+}
+
+/// A rule holds in every folder. A project too large to search may have the program.
+fn may_exist_below(root: &Path, program: &str) -> bool {
+    const MOST_FOLDERS: usize = 20_000;
+    let mut pending = VecDeque::from([root.to_owned()]);
+    for _ in 0..MOST_FOLDERS {
+        let Some(folder) = pending.pop_front() else { return false };
+        if folder.join(program).exists() {
+            break;
+        }
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let own = folders.filter(|it| it.file_name() != ".git" && it.file_name() != "node_modules");
+        pending.extend(own.map(|entry| entry.path()));
+    }
+    true
 }
 
 #[cfg(test)]
@@ -72,13 +90,16 @@ mod tests {
         let pattern = |text| Pattern::new(text).unwrap();
         let user = UserRules {
             commands: ["ls -l", "ls -a", "./gone.sh"].map(str::to_owned).into(),
-            patterns: vec![pattern("ls -a *"), pattern("cat *")],
+            patterns: vec![pattern("ls -a *"), pattern("cat *"), pattern("./deep.sh *")],
             any: true,
             deny: vec![pattern("ls -a")],
         };
         let policy = Policy::new(user, &[], Config::default(), false);
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("a/b")).unwrap();
+        std::fs::write(root.path().join("a/b/deep.sh"), "").unwrap();
         let named = |level| {
-            let found = idle_rules(&policy, level, Path::new("/")).into_iter();
+            let found = idle_rules(&policy, level, root.path()).into_iter();
             Vec::from_iter(found.map(|row| row.state.split('`').nth(1).unwrap().to_owned()))
         };
         assert_eq!(named(Isolation::Auto), ["ls -a", "./gone.sh", "ls -a *", "allow --any"]);

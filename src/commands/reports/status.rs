@@ -1,6 +1,6 @@
 //! `toolahead status`: fetches the figures, from a daemon or from what one has saved.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
@@ -107,7 +107,17 @@ impl Source {
     }
 
     fn explain(&self, error: &anyhow::Error) -> String {
+        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         match self {
+            Self::Socket(project)
+                if matches!(kind, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused)) =>
+            {
+                format!(
+                    "nothing has run through ToolAhead in {} yet; start your agent there after \
+                 `toolahead init`, or run `toolahead serve`",
+                    project.workspace().display()
+                )
+            }
             Self::Socket(project) => format!(
                 "no daemon answers for {}, and there are no totals to show ({error:#}); start your agent there after \
                  `toolahead init`, or run `toolahead serve`",

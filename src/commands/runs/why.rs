@@ -13,13 +13,14 @@ use toolahead_store::{Project, Totals};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn explain(project: &Project, as_json: bool) -> anyhow::Result<ExitCode> {
-    let Some(records) = records(project)? else {
+    let Some(mut records) = records(project)? else {
         let workspace = printable(&project.workspace().to_string_lossy());
         eprintln!(
             "toolahead: no daemon answers for {workspace}, and no call has reached one yet; see `toolahead doctor`"
         );
         return Ok(ExitCode::FAILURE);
     };
+    records.iter_mut().for_each(name_the_command);
     let mut out = io::stdout().lock();
     if as_json {
         writeln!(out, "{:#}", Value::from_iter(records.iter().map(to_json)))?;
@@ -40,6 +41,19 @@ pub fn explain(project: &Project, as_json: bool) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Makes the commands in a remedy ready to paste.
+fn name_the_command(MissRecord { check, remedy, .. }: &mut MissRecord) {
+    let Ok(line) = shlex::try_join(check.argv.iter().map(String::as_str)) else { return };
+    let quoted = shlex::try_quote(&line).unwrap_or_default();
+    let named =
+        |piece: &str| match (piece.strip_suffix("\"COMMAND\""), piece.strip_suffix("-- COMMAND")) {
+            (Some(start), _) => format!("{start}{quoted}"),
+            (_, Some(start)) => format!("{start}-- {line}"),
+            _ => piece.to_owned(),
+        };
+    *remedy = remedy.as_ref().map(|text| Vec::from_iter(text.split('`').map(named)).join("`"));
 }
 
 /// The daemon's, which are fresher, or else those that one has saved.
