@@ -14,7 +14,15 @@ const FILE: &str = "config.toml";
 const PYTHON_BEGIN: &str = "# >>> ToolAhead managed MCP >>>";
 const PYTHON_END: &str = "# <<< ToolAhead managed MCP <<<";
 const STRICT: &str = "TOOLAHEAD_STRICT_MCP";
-const HOME: &str = "CODEX_HOME";
+/// Codex passes a server few variables unless they are named. Ours reads the user's rules below
+/// the first, and may be the one to start the daemon.
+const PASSED: &str = "CODEX_HOME PREFETCH_BASH_CONF PREFETCH_CACHE_LIMIT PREFETCH_COMMAND_TIMEOUT \
+    PREFETCH_MAX_EXPENSIVE PREFETCH_MIN_COMMAND_MS PREFETCH_MUTATION_DEBOUNCE_MS PREFETCH_QUIET \
+    PREFETCH_REPLAY_COMMANDS PREFETCH_REPLAY_WAIT PREFETCH_TABLE TOOLAHEAD_AUTOSTART \
+    TOOLAHEAD_ENSURE_WAIT TOOLAHEAD_GIVE_WAY TOOLAHEAD_HOME TOOLAHEAD_IDLE_EXIT TOOLAHEAD_ISOLATION \
+    TOOLAHEAD_MAX_DISK_MB TOOLAHEAD_MAX_MEMORY_MB TOOLAHEAD_MAX_OUTPUT_MB TOOLAHEAD_MAX_PROCESSES \
+    TOOLAHEAD_MAX_WATCHES TOOLAHEAD_MCP_EVENTS TOOLAHEAD_RESULT_TTL TOOLAHEAD_TRUST_FILE \
+    TOOLAHEAD_VERIFY TOOLAHEAD_VIEW";
 const VARIABLES: [&str; 2] = ["shell_environment_policy", "set"];
 
 /// Longer than the MCP server's own limit on a command. Codex's default ends a call after a minute.
@@ -34,9 +42,7 @@ pub(super) fn edit(text: &str, tools: Option<Tools>, site: &Site) -> Result<Stri
     })?;
     // A server among the user's settings is the user's own doing.
     if site.scope == Scope::Project {
-        within(config.as_table_mut(), &["mcp_servers"], |servers| {
-            set_server(servers, tools, site)
-        })?;
+        within(config.as_table_mut(), &["mcp_servers"], |servers| set_server(servers, tools))?;
     }
     let after = config.to_string();
     Ok(if after == before { text } else { after })
@@ -150,11 +156,7 @@ fn set_variables(variables: &mut dyn TableLike, wanted: bool) {
     }
 }
 
-fn set_server(
-    servers: &mut dyn TableLike,
-    tools: Option<Tools>,
-    site: &Site,
-) -> Result<(), Unmergeable> {
+fn set_server(servers: &mut dyn TableLike, tools: Option<Tools>) -> Result<(), Unmergeable> {
     let wanted = tools.is_some_and(Tools::need_mcp);
     match (servers.get("toolahead").map(is_ours), wanted) {
         (Some(false), true) => return Err(Unmergeable::ForeignServer),
@@ -168,22 +170,19 @@ fn set_server(
             servers.insert("toolahead", Item::Table(server()));
         }
     }
-    // The server asks about each call that Codex would ask about with its own tool.
+    // Also in an entry that the user has edited.
     within(servers, &["toolahead"], |server| {
+        // The server asks about each call that Codex would ask about with its own tool.
         server.entry("default_tools_approval_mode").or_insert(value("approve"));
+        let passed = server.entry("env_vars").or_insert(value(Array::new())).as_array_mut();
+        let passed = passed.ok_or(Unmergeable::Shape("`env_vars`".to_owned(), "an array"))?;
+        for name in PASSED.split(' ') {
+            if !passed.iter().any(|other| other.as_str() == Some(name)) {
+                passed.push(name);
+            }
+        }
         Ok(())
     })?;
-    // The server finds the user's rules there, also through an entry that the user has edited.
-    if (site.user.moved)(HOME).is_some() {
-        within(servers, &["toolahead"], |server| {
-            let passed = server.entry("env_vars").or_insert(value(Array::new())).as_array_mut();
-            let passed = passed.ok_or(Unmergeable::Shape("`env_vars`".to_owned(), "an array"))?;
-            if !passed.iter().any(|name| name.as_str() == Some(HOME)) {
-                passed.push(HOME);
-            }
-            Ok(())
-        })?;
-    }
     within(servers, &["toolahead", "env"], |variables| {
         if tools == Some(Tools::Ours) {
             variables.entry(STRICT).or_insert(value("1"));
@@ -198,8 +197,6 @@ fn server() -> Table {
     let mut server = Table::new();
     server["command"] = value("toolahead");
     server["args"] = value(Array::from_iter(["mcp"]));
-    // Codex passes a server few variables unless they are named.
-    server["env_vars"] = value(Array::from_iter(["TOOLAHEAD_HOME", "TOOLAHEAD_ENSURE_WAIT", HOME]));
     server["tool_timeout_sec"] = value(TOOL_TIMEOUT_SECONDS);
     server
 }

@@ -243,7 +243,7 @@ fn codexs_server_is_told_where_the_users_rules_have_moved() {
     site.user.moved = |name| (name == "CODEX_HOME").then(|| "/elsewhere".into());
     for _ in 0..2 {
         Plan::new(&site, &[Agent::Codex], Some(Tools::Both)).unwrap().carry_out().unwrap();
-        assert!(machine.read(CODEX_CONFIG).contains(r#"env_vars = ['A', "CODEX_HOME"]"#));
+        assert!(machine.read(CODEX_CONFIG).contains(r#"env_vars = ['A', "CODEX_HOME", "#));
     }
 }
 

@@ -112,10 +112,10 @@ fn strict_mode_keeps_the_users_rules_and_not_its_own() {
 #[test]
 fn strict_mode_is_refused_where_it_would_lose_a_rule() {
     let world = world();
-    let settings = r#"{"permissions": {"ask": ["Edit(db/**)"]}}"#;
+    let settings = r#"{"permissions": {"deny": ["Edit(!db/**)"]}}"#;
     world.write(".claude/settings.json", settings);
     let ran = world.toolahead(&["init-claude", "--strict"]).ran();
-    assert!(ran.code() == Some(2) && ran.err().contains("ask rule `Edit(db/**)`"), "{ran:?}");
+    assert!(ran.code() == Some(2) && ran.err().contains("deny rule `Edit(!db/**)`"), "{ran:?}");
     assert_eq!(world.read(".claude/settings.json"), settings);
     world.toolahead(&["init-claude", "--replay-tools"]).ok();
 }
