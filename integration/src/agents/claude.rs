@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use toolahead_model::EventKind;
 
 use super::Agent;
 use super::payload::{self, Observation, ToolUse, first};
@@ -117,20 +116,15 @@ pub(super) fn observe(payload: &Value) -> Option<Observation> {
     }
     let cwd = payload::absolute(&payload["cwd"])?;
     let kind = match payload["hook_event_name"].as_str()? {
-        "SessionStart" => EventKind::SessionStart,
         // The end of a background task is announced as a prompt, in the middle of a turn.
         "UserPromptSubmit" if is_task_notification(payload) => return None,
-        "UserPromptSubmit" => EventKind::TurnStart,
         "PreToolUse" => tool(payload, cwd)?.start(),
         "PostToolUse" => {
             let still_runs = payload["tool_response"]["backgroundTaskId"].is_string();
             tool(payload, cwd)?.end((!still_runs).then_some(true))
         }
         "PostToolUseFailure" => tool(payload, cwd)?.end(Some(false)),
-        entries::APPROVAL_EVENT => EventKind::ApprovalWait,
-        "Stop" => EventKind::TurnEnd,
-        "SessionEnd" => EventKind::SessionEnd,
-        _ => return None,
+        other => payload::session_event(other)?,
     };
     Some(Observation::new(&payload["session_id"], cwd, kind).with_output(&payload["error"]))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use toolahead_model::{EventKind, ToolClass};
+use toolahead_model::ToolClass;
 
 use super::payload::{self, Observation, ToolUse};
 use super::{Agent, codex_config};
@@ -72,17 +72,12 @@ fn edit_zshenv(text: &str, tools: Option<Tools>, _: &Site) -> Result<String, Unm
 pub(super) fn observe(payload: &Value) -> Option<Observation> {
     let cwd = payload::absolute(&payload["cwd"])?;
     let kind = match payload["hook_event_name"].as_str()? {
-        "SessionStart" => EventKind::SessionStart,
-        "UserPromptSubmit" => EventKind::TurnStart,
         "PreToolUse" => tool(payload, cwd)?.start(),
         // A patch that failed is never reported, and a command's status is left out.
         "PostToolUse" => {
             tool(payload, cwd)?.end((payload["tool_name"] == "apply_patch").then_some(true))
         }
-        entries::APPROVAL_EVENT => EventKind::ApprovalWait,
-        "Stop" => EventKind::TurnEnd,
-        "SessionEnd" => EventKind::SessionEnd,
-        _ => return None,
+        other => payload::session_event(other)?,
     };
     Some(Observation::new(&payload["session_id"], cwd, kind).with_output(&payload["tool_response"]))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use toolahead_model::{EventKind, ToolClass};
+use toolahead_model::ToolClass;
 
 use super::payload::{self, Observation, ToolUse, first};
 use super::{Agent, codex};
@@ -48,13 +48,9 @@ fn edit(
 pub(super) fn observe(payload: &Value) -> Option<Observation> {
     let cwd = payload::absolute(&payload["cwd"])?;
     let kind = match payload["hook_event_name"].as_str()? {
-        "SessionStart" => EventKind::SessionStart,
-        "UserPromptSubmit" => EventKind::TurnStart,
         "PreToolUse" => tool(payload, cwd)?.start(),
         "PostToolUse" => tool(payload, cwd)?.end(payload["ok"].as_bool()),
-        "Stop" => EventKind::TurnEnd,
-        "SessionEnd" => EventKind::SessionEnd,
-        _ => return None,
+        other => payload::session_event(other)?,
     };
     Some(Observation::new(&payload["session_id"], cwd, kind).with_output(&payload["output"]))
 }

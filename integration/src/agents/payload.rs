@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use toolahead_model::{Event, EventKind, ToolClass};
 use toolahead_tools::ToolCall;
 
+use crate::install::entries::APPROVAL_EVENT;
+
 /// An event, and the folder that decides which project hears of it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Observation {
@@ -34,6 +36,18 @@ impl Observation {
         }
         self
     }
+}
+
+/// The events, tool calls aside, that several agents give the same names.
+pub(super) fn session_event(name: &str) -> Option<EventKind> {
+    Some(match name {
+        "SessionStart" => EventKind::SessionStart,
+        "UserPromptSubmit" => EventKind::TurnStart,
+        APPROVAL_EVENT => EventKind::ApprovalWait,
+        "Stop" => EventKind::TurnEnd,
+        "SessionEnd" => EventKind::SessionEnd,
+        _ => return None,
+    })
 }
 
 /// One call of a tool.
