@@ -2,6 +2,7 @@
 
 mod answer;
 mod entry;
+mod foresight;
 mod once;
 
 use std::io;
@@ -86,6 +87,14 @@ fn handle(
         let _ = shim.ask_for_setting();
     }
     notified?;
+    // Only around a tool call does a hook get all the variables that a shell does.
+    let has_used_a_tool = matches!(event.kind, EventKind::ToolEnd { .. });
+    if agent == Agent::Claude
+        && has_used_a_tool
+        && shim.as_ref().is_some_and(Shim::is_first_to_foresee)
+    {
+        let _ = foresight::hand_over(&cwd);
+    }
     if event.kind == EventKind::TurnEnd {
         return summary(&project, &event.session).map(Remark::Summary);
     }

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from . import calculator
-from .calculator import CHECK, FIX_ADD, FIX_MUL, once_prepared
+from .calculator import CHECK, FIX_MUL, once_prepared
 from .driver import PATIENCE, REPOSITORY, TOOLS, Claude, Desk
 from .model import MAIN, Model, prompt_for
-from .script import Script, Shell
+from .script import Script, Shell, Tool
 
 # Ubuntu's runners allow no user namespaces either.
 WITHOUT_NAMESPACES = [sys.executable, str(REPOSITORY / "tests/hosts/container.py"), "--"]
@@ -108,7 +108,9 @@ def test_a_cached_history_makes_the_next_jobs_first_check_hit(desk: Desk, tmp_pa
         github(desk, "An agent", tmp_path / "cache")
     with Desk.temporary() as later:
         calculator.create(later)
-        with claude_on_path(later, [FIX_ADD, once_prepared(later, Shell(CHECK))]):
+        path = {"file_path": str(later.project / "calc.py")}
+        edit = Tool("Edit", {**path, "old_string": "a - b  # add", "new_string": "a + b"})
+        with claude_on_path(later, [Tool("Read", path), edit, once_prepared(later, Shell(CHECK))]):
             github(later, "An agent", tmp_path / "cache")
         assert (replays(desk), replays(later)) == (0, 1), later.explain()
 

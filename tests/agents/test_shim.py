@@ -96,6 +96,18 @@ def test_checks_reach_the_binary_by_name_and_by_path(terminal: Terminal) -> None
     assert terminal.calls(line) == expected
 
 
+def test_a_plain_line_of_checks_starts_the_binary_only_for_them(terminal: Terminal) -> None:
+    line = "cd sub && pytest -k 'a b!' 2>&1 | tail -5"
+    terminal.hook("PreToolUse", line)
+    terminal.hook("PreToolUse", "ls")
+    log = terminal.spy()
+    spy = terminal.desk.home / "spy"
+    spy.write_text(spy.read_text().replace('[ "$1" != run ] || (shift 2; ', "("))
+    assert terminal.plain(line, BASH_ENV=WAY_IN) == terminal.plain(line)
+    assert log.read_text() == "run --shim -- pytest -k a b!\n"
+    assert terminal.plain(f"type pytest; {line}", BASH_ENV=WAY_IN)[1].startswith("pytest is /")
+
+
 def test_lines_behave_as_without_the_shim(terminal: Terminal) -> None:
     terminal.desk.write(
         {

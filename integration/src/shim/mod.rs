@@ -2,8 +2,9 @@
 //!
 //! The hook sees a command just before the shell does, and adds the programs that it names. So
 //! `.venv/bin/pytest` and a rule made a moment ago are covered, and no other program is touched.
-//! The shell itself asks whether its line can do with functions: calls may start in any order, and
-//! a line may hold a credential, which must reach no file.
+//! Whether a line can do with functions is written down only for the latest line of plain checks.
+//! About any other the shell asks: calls may start in any order, and a line may hold a credential,
+//! which must reach no file.
 
 #[cfg(test)]
 mod shim_tests;
@@ -17,8 +18,8 @@ use std::time::Duration;
 
 use toolahead_client::SHIM_BINARY;
 use toolahead_model::Isolation;
-use toolahead_policy::Policy;
-use toolahead_policy::shell::{self, Dialect, Source};
+use toolahead_policy::shell::{self, Command, Dialect, Sink, Source};
+use toolahead_policy::{Policy, mask};
 
 use crate::install::text;
 
@@ -30,6 +31,9 @@ const SCRIPT: &str = include_str!("shim.sh");
 const SELDOM: &str = include_str!("seldom.sh");
 const PROGRAMS: &str = "__toolahead_programs=(";
 const PROGRAM_LIMIT: usize = 64;
+const KNOWN: &str = "__toolahead_known=";
+/// What these are given is a folder, a script or the shape of output.
+const AROUND_CHECKS: [&str; 7] = ["cd", "source", ".", "echo", "head", "tail", "grep"];
 
 /// A session that was killed leaves its file. One that is merely idle gets it back with its next command.
 const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -80,6 +84,12 @@ impl Shim {
         fs::remove_file(self.setting_wanted())
     }
 
+    /// True once, and only before the session's first shell call.
+    pub fn is_first_to_foresee(&self) -> bool {
+        let claim = || fs::File::create_new(self.file.with_extension("foreseen"));
+        !self.file.exists() && self.create_folder().and_then(|()| claim()).is_ok()
+    }
+
     /// Readies the shim for a command line. Earlier programs stay, since their calls may be yet to start.
     pub fn cover(&self, line: &str, policy: &Policy) -> io::Result<()> {
         let old = fs::read_to_string(&self.file).unwrap_or_default();
@@ -89,11 +99,15 @@ impl Shim {
         let room = PROGRAM_LIMIT.saturating_sub(programs.len());
         programs.extend(earlier.take(room).map(str::to_owned));
 
+        let earlier = old.lines().nth(1).filter(|second| second.starts_with(KNOWN));
+        let known = known_line(line, &programs, policy).or(earlier.map(str::to_owned));
+
         let own_bash_env = std::env::var("BASH_ENV").ok().filter(|value| value != FOR_CODEX);
         let new = format!(
-            "{PROGRAMS}{})\n__toolahead_binary={}\n__toolahead_wanted={}\n__toolahead_bash_env={}\n\
+            "{PROGRAMS}{})\n{}\n__toolahead_binary={}\n__toolahead_wanted={}\n__toolahead_bash_env={}\n\
              __toolahead_seldom='{}'\n{}",
             Vec::from_iter(programs).join(" "),
+            known.unwrap_or(format!("{KNOWN} __toolahead_wrapped= __toolahead_called=")),
             quote(&quickest_binary()?.to_string_lossy())?,
             quote(&self.setting_wanted().to_string_lossy())?,
             quote(&own_bash_env.unwrap_or_default())?,
@@ -128,9 +142,41 @@ pub fn programs_of_plain_line(arguments: &[String]) -> Option<String> {
     let dialect = if shell == "zsh" { Dialect::Zsh } else { Dialect::Bash };
     let wrapped: Vec<&str> = wrapped.iter().map(String::as_str).collect();
     let line = inside_claudes_wrapper(text).unwrap_or_else(|| text.clone());
-    let mut programs = shell::unaffected(&line, dialect, &wrapped)?;
+    called_by(&line, dialect, &wrapped)
+}
+
+fn called_by(line: &str, dialect: Dialect, wrapped: &[&str]) -> Option<String> {
+    let mut programs = shell::unaffected(line, dialect, wrapped)?;
     programs.retain(|name| !name.is_empty() && name.chars().all(is_name_part));
     Some(Vec::from_iter(programs).join(" "))
+}
+
+/// The answer for `line` as shell code, which spares the shell a process. Only for a line that says
+/// no more than history would keep of it.
+fn known_line(line: &str, programs: &BTreeSet<String>, policy: &Policy) -> Option<String> {
+    let is_public = |command: &Command| {
+        let is_to_file =
+            [&command.stdout, &command.stderr].iter().any(|it| matches!(it, Sink::File(_)));
+        let Some(argv) = command.argv().filter(|_| command.stdin != Source::Redirected) else {
+            return false;
+        };
+        AROUND_CHECKS.contains(&argv[0].as_str()) && !is_to_file
+            || policy.admit(&argv, Isolation::Strict).ahead().is_ok()
+    };
+    let wrapped =
+        Vec::from_iter(programs.iter().map(String::as_str).filter(|it| line.contains(it)));
+    let is_fit = !wrapped.is_empty()
+        && !line.contains(|c: char| c.is_control() || c == '#')
+        && mask::line(line) == line
+        && shell::parse(line).ok()?.commands.iter().all(is_public);
+    // The narrower dialect, since the hook is not told the shell.
+    let called = is_fit.then(|| called_by(line, Dialect::Zsh, &wrapped))??;
+    let wrapped = format!("'{}'", line.replace('\'', r#"'"'"'"#));
+    let [line, wrapped, called] = [line, &wrapped, &called].map(|text| quote(text).ok());
+    Some(format!(
+        "{KNOWN}{} __toolahead_wrapped={} __toolahead_called={}",
+        line?, wrapped?, called?
+    ))
 }
 
 /// Claude Code runs `… && eval 'LINE' < /dev/null && pwd -P >| FILE`.

@@ -2,6 +2,8 @@
 # ToolAhead's shim for bash and zsh. The agent's shell sources it after the permission check and
 # before each command. A hook writes it, below these variables:
 #   __toolahead_programs  the programs to send through `toolahead run`
+#   __toolahead_known     a line that can do with functions; __toolahead_wrapped is the same as
+#                         Claude Code wraps it, and __toolahead_called the programs that it calls
 #   __toolahead_binary    the toolahead that wrote this file, or the toolahead-shim beside it
 #   __toolahead_wanted    a file that exists while the daemon wants this shell's setting
 #   __toolahead_seldom    the text of seldom.sh
@@ -48,9 +50,11 @@ done
 if [[ ${#__toolahead_named[@]} -eq 0 ]]; then return 0; fi
 
 # Only a line made wholly of forms that cannot tell a function from a program gets functions.
-__toolahead_called=$(
-    exec "$__toolahead_binary" plain-line -- "${ZSH_NAME:+zsh}" "$__toolahead_line" "${__toolahead_named[@]}" 2>/dev/null </dev/null
-) || __toolahead_called=
+if [[ $__toolahead_line != "$__toolahead_known" && $__toolahead_line != *"&& eval $__toolahead_wrapped < /dev/null && pwd -P >| "* ]]; then
+    __toolahead_called=$(
+        exec "$__toolahead_binary" plain-line -- "${ZSH_NAME:+zsh}" "$__toolahead_line" "${__toolahead_named[@]}" 2>/dev/null </dev/null
+    ) || __toolahead_called=
+fi
 builtin eval "__toolahead_called=($__toolahead_called)"
 
 # What the user's own functions and aliases do is not known either.

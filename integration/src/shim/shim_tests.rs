@@ -69,6 +69,18 @@ fn earlier_programs_stay_up_to_a_limit() {
     assert_eq!(listed().split(' ').count(), PROGRAM_LIMIT);
 }
 
+#[test]
+fn only_a_plain_line_that_history_could_hold_is_written_down() {
+    let programs = BTreeSet::from(["pytest".to_owned(), "python3".to_owned()]);
+    let is_known = |line: &str| known_line(line, &programs, &Policy::default()).is_some();
+    assert!(is_known("cd api && pytest -k 'a b' 2>&1 | tail -20") && is_known("pytest >log"));
+    let others = "A=key pytest\npytest --token key\necho key >.env; pytest\nlogin key; pytest\n\
+        python3 -c key\npytest # key\npytest; grep a <<<key\ntime pytest\npytest &\ncd api";
+    for line in others.lines() {
+        assert!(!is_known(line), "{line}");
+    }
+}
+
 fn plain(shell: &str, text: &str) -> Option<String> {
     programs_of_plain_line(&[shell, text, "pytest"].map(str::to_owned))
 }
