@@ -235,15 +235,15 @@ fn a_users_own_bash_env_and_server_are_left_alone() {
 }
 
 #[test]
-fn codexs_server_is_told_where_the_users_rules_have_moved() {
+fn codexs_server_gets_our_variables_once_beside_the_users() {
     let server =
         "[mcp_servers.toolahead]\ncommand = 'toolahead'\nargs = ['mcp']\nenv_vars = ['A']\n";
     let machine = Machine::with(&[(CODEX_CONFIG, server)]);
-    let mut site = machine.site("project");
-    site.user.moved = |name| (name == "CODEX_HOME").then(|| "/elsewhere".into());
+    let site = machine.site("project");
     for _ in 0..2 {
         Plan::new(&site, &[Agent::Codex], Some(Tools::Both)).unwrap().carry_out().unwrap();
         assert!(machine.read(CODEX_CONFIG).contains(r#"env_vars = ['A', "CODEX_HOME", "#));
+        assert_eq!(machine.read(CODEX_CONFIG).matches("TOOLAHEAD_ISOLATION").count(), 1);
     }
 }
 
