@@ -48,6 +48,7 @@ impl Attachments {
         let [first, second, third, fourth, ..] = words;
         let result = match (call, first as libc::c_uint) {
             (Debugging::Clone, _) => return self.clone_helper(caller, words),
+            (Debugging::WaitById, _) => return Some(Reply::Continue),
             (Debugging::Wait, _) => {
                 let held = find(&self.held, first).map(|index| &mut self.held[index]);
                 let Some(held) = held.filter(|it| !it.is_reported) else {

@@ -187,6 +187,7 @@ pub enum Debugging {
     Clone,
     Ptrace,
     Wait,
+    WaitById,
 }
 
 /// A call that names a process in its first argument.

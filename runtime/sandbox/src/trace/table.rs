@@ -214,7 +214,8 @@ const CALLS: &[Row] = {
         (&["prctl"], Prctl, NoneOf(0, &PLAIN_PRCTLS)),
         (&["clone"], Debug(Debugging::Clone), UNUSUAL_CLONE),
         (&["ptrace"], Debug(Debugging::Ptrace), Always),
-        (&["wait4"], Debug(Debugging::Wait), AnyBit(2, libc::__WALL as u32)),
+        (&["wait4"], Debug(Debugging::Wait), AnyBit(2, (libc::__WALL | libc::WNOHANG) as u32)),
+        (&["waitid"], Debug(Debugging::WaitById), AnyBit(3, libc::WNOHANG as u32)),
         // A listener's answer would outrank our filter's.
         (&["seccomp"], Denied, AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
         (&["shmget"], Ipc(IpcKind::Memory, IpcCall::Get), Always),

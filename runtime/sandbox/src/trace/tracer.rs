@@ -40,6 +40,9 @@ pub struct Tracer<'a> {
     command: Option<Tracee>,
     has_job_control: bool,
     attachments: Attachments,
+    /// Threads that ask whether a child has ended. A pidfd says so at once, but `wait` only after we
+    /// have had the news. So they stay stopped until none is left for us.
+    waiters: Vec<Tracee>,
     delay: Delay,
 }
 
@@ -72,6 +75,7 @@ impl<'a> Tracer<'a> {
             command: None,
             has_job_control: false,
             attachments: Attachments::default(),
+            waiters: Vec::new(),
             delay: Delay::new(),
         })
     }
@@ -96,6 +100,7 @@ impl<'a> Tracer<'a> {
         for _ in 0..STOPS_IN_A_ROW {
             let (pid, status) = wait_for(-1, libc::__WALL | libc::WNOHANG).ok()?;
             if pid == 0 {
+                self.release_waiters();
                 return Some(false);
             }
             let mut next = Some((Tracee(Pid::from_raw(pid)), status.into_raw()));
@@ -180,8 +185,15 @@ impl<'a> Tracer<'a> {
                 let _ = kill(tracee.0, Signal::SIGKILL);
             }
         }
+        if self.waiters.last() == Some(&tracee) {
+            return;
+        }
         let awaited = self.handler.awaits(tracee);
         tracee.resume(if awaited { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT }, 0);
+    }
+
+    fn release_waiters(&mut self) {
+        self.waiters.drain(..).for_each(|waiter| waiter.resume(libc::PTRACE_CONT, 0));
     }
 
     /// Whether a SIGSYS stands for a call that we deny, which is then taint.
@@ -250,6 +262,12 @@ impl<'a> Tracer<'a> {
         let Entry { name, operation, .. } = self.table.get(call.number).unwrap_or(Entry::UNKNOWN);
         let (arguments, command, has_job_control) =
             (call.arguments, self.command(), self.has_job_control);
+        match operation {
+            Operation::Debug(Debugging::Wait | Debugging::WaitById) => self.waiters.push(tracee),
+            // Attaching waits for a thread's next stop.
+            Operation::Debug(Debugging::Ptrace) => self.release_waiters(),
+            _ => {}
+        }
         if let Operation::Debug(debugging) = operation
             && let Some(reply) = self.attachments.answer(tracee, debugging, arguments)
         {
@@ -289,6 +307,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn forget(&mut self, tracee: Tracee) {
+        self.waiters.retain(|waiter| *waiter != tracee);
         self.interrupted.remove(&tracee);
         self.blocking.remove(&tracee);
         self.handler.forget(tracee);
