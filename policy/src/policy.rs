@@ -33,6 +33,7 @@ impl Policy {
             config.allow.clear();
             config.paths.scratch.clear();
             config.paths.cache.clear();
+            config.helpers.clear();
         }
         let (approved, repository) = (Entry::all(&user.commands), Entry::all(repository));
         Self { user, approved, repository, config, trusted, ..Self::default() }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::helpers::HelperPath;
 use crate::rules::{Class, Entry, Mark, Profile};
 
 /// A profile made quick to ask, one name at a time.
@@ -14,6 +15,7 @@ pub struct Classes {
     plain: HashMap<OsString, Class>,
     wild: Vec<Wild>,
     marks: Vec<Wild<Mark>>,
+    helper_paths: Vec<Wild<HelperPath>>,
     /// The workspace and the homes: what holds one of these is no tool's scratch folder.
     anchors: Vec<PathBuf>,
 }
@@ -38,7 +40,9 @@ impl Classes {
         }
         let places = &profile.places;
         let anchors = [&places.workspace].into_iter().chain(&places.homes).cloned().collect();
-        Self { plain, wild, marks: profile.marks.iter().map(Wild::new).collect(), anchors }
+        let marks = profile.marks.iter().map(Wild::new).collect();
+        let helper_paths = profile.helper_paths.iter().map(Wild::new).collect();
+        Self { plain, wild, marks, helper_paths, anchors }
     }
 
     /// The class of `path`, given that of its parent.
@@ -69,9 +73,13 @@ impl Classes {
     }
 
     pub fn has(&self, mark: Mark, path: &Path) -> bool {
-        let is_it =
-            |it: &Wild<Mark>| if it.parts.is_empty() { it.base == path } else { it.matches(path) };
-        self.marks.iter().any(|it| it.class == mark && is_it(it))
+        self.marks.iter().any(|it| it.class == mark && it.matches(path))
+    }
+
+    /// Whose address or state `path` itself is. What holds the workspace or a home is nobody's.
+    pub fn helper_path(&self, path: &Path) -> Option<HelperPath> {
+        let found = self.helper_paths.iter().find(|it| it.matches(path))?;
+        (!self.anchors.iter().any(|anchor| anchor.starts_with(path))).then_some(found.class)
     }
 
     pub fn of(&self, path: &Path) -> Class {
@@ -86,6 +94,9 @@ impl<C: Copy> Wild<C> {
     }
 
     fn matches(&self, path: &Path) -> bool {
+        if self.parts.is_empty() {
+            return self.base == path;
+        }
         // Nearly every path fails on its last name, which is cheap to try.
         let bytes = path.as_os_str().as_encoded_bytes();
         let name = bytes.rsplit(|byte| *byte == b'/').next().unwrap_or_default();

@@ -6,12 +6,14 @@ pub mod seatbelt;
 
 mod builds;
 mod classes;
+mod helpers;
 mod proc;
 mod rules;
 mod syscalls;
 
 pub use builds::{BuildTool, Builds, Names};
 pub use classes::Classes;
+pub use helpers::{CommandLine, Helper, HelperPath, Role};
 pub use proc::ProcFile;
 pub use rules::{Class, Mark, PathRules, Places, Profile, redact};
 pub use syscalls::SyscallRules;

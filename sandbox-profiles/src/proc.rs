@@ -22,6 +22,7 @@ struct Rules {
     interfaces: Vec<String>,
     edited: Vec<String>,
     refusable: Vec<String>,
+    settable: Vec<String>,
     numbers_only: Vec<Lister>,
 }
 
@@ -51,6 +52,10 @@ impl ProcFile {
 
     pub fn may_be_refused(name: &str) -> bool {
         names(&RULES.refusable, name)
+    }
+
+    pub fn may_be_set(name: &str) -> bool {
+        names(&RULES.settable, name)
     }
 
     /// Whether `argv`, started by the program named `parent`, may look at any process.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolahead_model::Environment;
 
+use crate::helpers::{Helper, HelperPath};
+
 /// How a path is treated. Where two entries name one path, the later variant wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -33,6 +35,7 @@ pub enum Mark {
     Undated,
     RecordsTimes,
     RecordsStamps,
+    Swept,
 }
 
 /// Entries by class, in the form that `toolchains.toml` explains.
@@ -50,6 +53,8 @@ pub struct PathRules {
     pub undated: Vec<String>,
     pub records_times: Vec<String>,
     pub records_stamps: Vec<String>,
+    pub swept: Vec<String>,
+    pub helpers: Vec<Helper>,
 }
 
 impl PathRules {
@@ -59,7 +64,8 @@ impl PathRules {
             toml::from_str::<BTreeMap<String, Self>>(text)
                 .expect("the data files are checked by a test")
         });
-        tables.map(|(_, rules)| rules).collect()
+        let helpers = Self { helpers: Helper::built_in(), ..Self::default() };
+        tables.map(|(_, rules)| rules).chain([helpers]).collect()
     }
 
     fn entries(&self) -> impl Iterator<Item = (Class, &String)> {
@@ -80,6 +86,7 @@ impl PathRules {
             (Mark::Undated, &self.undated),
             (Mark::RecordsTimes, &self.records_times),
             (Mark::RecordsStamps, &self.records_stamps),
+            (Mark::Swept, &self.swept),
         ];
         lists.into_iter().flat_map(|(mark, list)| list.iter().map(move |entry| (mark, entry)))
     }
@@ -112,7 +119,9 @@ pub struct Profile {
     pub places: Places,
     /// The file names of the programs that may read a redacted file.
     pub redacted_for: Vec<String>,
+    pub helpers: Vec<Helper>,
     pub(crate) entries: Vec<Entry>,
+    pub(crate) helper_paths: Vec<Entry<HelperPath>>,
     pub(crate) marks: Vec<Entry<Mark>>,
 }
 
@@ -127,7 +136,10 @@ impl Profile {
         let entries = bind(rules.iter().flat_map(PathRules::entries), &places, env, &mut resolve);
         let marks = bind(rules.iter().flat_map(PathRules::marks), &places, env, &mut resolve);
         let redacted_for = rules.iter().flat_map(|rules| rules.redacted_for.clone()).collect();
-        Self { places, redacted_for, entries, marks }
+        let helpers: Vec<_> = rules.iter().flat_map(|rules| rules.helpers.clone()).collect();
+        let paths = helpers.iter().enumerate().flat_map(|(index, helper)| helper.paths(index));
+        let helper_paths = bind(paths, &places, env, &mut resolve);
+        Self { places, redacted_for, helpers, entries, helper_paths, marks }
     }
 
     /// Makes a real path secret, and all below it.
@@ -153,6 +165,12 @@ impl Profile {
     pub fn writable_bases(&self) -> impl Iterator<Item = &Path> {
         let writable = self.entries.iter().filter(|entry| entry.class.is_writable());
         writable.map(|entry| entry.base.as_path()).filter(|base| base.parent().is_some())
+    }
+
+    /// The same for a helper of its own.
+    pub fn helper_bases(&self) -> impl Iterator<Item = &Path> {
+        let bases = self.helper_paths.iter().map(|entry| entry.base.as_path());
+        bases.filter(|base| base.parent().is_some())
     }
 
     /// Whether `folder` must exist for some cache to, as `~/.config` must for Go's.
@@ -186,6 +204,12 @@ fn bind<'a, C: Copy + PartialEq>(
 
 /// The folders that the first name of an entry stands for, and the rest of it.
 fn beginnings<'a>(text: &'a str, places: &Places, env: &Environment) -> (Vec<PathBuf>, &'a str) {
+    if let Some((inside, rest)) = text.strip_prefix("${").and_then(|text| text.split_once('}'))
+        && let Some((name, usual)) = inside.split_once(":-~/")
+    {
+        let usual = || places.homes.iter().map(|home| home.join(usual)).collect();
+        return (variable(name, env).map_or_else(usual, |path| vec![path]), rest);
+    }
     let (first, rest) = text.split_once('/').unwrap_or((text, ""));
     let starts = match first {
         "" => vec!["/".into()],
@@ -196,17 +220,16 @@ fn beginnings<'a>(text: &'a str, places: &Places, env: &Environment) -> (Vec<Pat
         "$GITDIR" => places.git_dir.iter().cloned().collect(),
         "$STATE" => vec![places.state.clone()],
         _ => match first.strip_prefix('$') {
-            Some(name) => {
-                let value = env.get(name).map(PathBuf::from);
-                value
-                    .filter(|path| path.is_absolute() && !path.starts_with("/dev/null"))
-                    .into_iter()
-                    .collect()
-            }
+            Some(name) => variable(name, env).into_iter().collect(),
             None => return (vec![places.workspace.clone()], text),
         },
     };
     (starts, rest)
+}
+
+fn variable(name: &str, env: &Environment) -> Option<PathBuf> {
+    let value = env.get(name).map(PathBuf::from);
+    value.filter(|path| path.is_absolute() && !path.starts_with("/dev/null"))
 }
 
 /// An `.npmrc` without its auth lines, or `None` if it has none.

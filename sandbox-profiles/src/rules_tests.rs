@@ -80,3 +80,23 @@ fn auth_lines_are_redacted() {
 fn io_uring_is_absent_rather_than_denied() {
     assert!(SyscallRules::built_in().absent.contains(&"io_uring_setup".to_owned()));
 }
+
+#[test]
+fn a_variable_that_is_not_set_stands_for_the_usual_place() {
+    let rules = |name: &str| PathRules {
+        scratch: vec![format!("${{{name}:-~/.acme}}/log")],
+        ..Default::default()
+    };
+    let scratch = |name, path| classes("/w", rules(name)).of(Path::new(path)) == Class::Scratch;
+    assert!(scratch("ACME_HOME", "/home/u/.acme/log"));
+    assert!(scratch("CARGO_TARGET_DIR", "/builds/[x]*/log"));
+    assert!(!scratch("CARGO_TARGET_DIR", "/home/u/.acme/log"));
+}
+
+#[test]
+fn a_helpers_path_has_its_usual_class_until_a_client_names_it() {
+    let (classes, socket) = (classes("/w", PathRules::default()), Path::new("/tmp/u-state/sock"));
+    assert!(classes.helper_path(socket).is_some_and(|it| it.is_address));
+    assert_eq!(classes.of(socket), Class::Exact);
+    assert_eq!(classes.helper_path(Path::new("/tmp/MSBuildTemp1")), None);
+}

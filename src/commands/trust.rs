@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use toolahead_model::printable;
 use toolahead_policy::Pattern;
-use toolahead_policy::config::{self, Config, Prewarm, Service};
+use toolahead_policy::config::{self, Config, Helper, Prewarm, Service};
 use toolahead_store::{ConfigBytes, Project, Trust};
 
 /// Shows the file and approves nothing.
@@ -84,9 +84,25 @@ fn describe(config: &Config, report: &mut String) {
         "Scratch paths, which a replay neither checks nor writes",
         paths(&config.paths.scratch),
     );
+    for helper in &config.helpers {
+        let title = format!("Helper {}, of which each run gets its own", printable(&helper.name));
+        section(report, &title, helper_lines(helper));
+    }
     section(report, "Read-only paths", paths(&config.paths.read_only));
     section(report, "Secret paths", paths(&config.paths.secret));
     section(report, "Least isolation", config.least_isolation.map(|level| level.to_string()));
+}
+
+fn helper_lines(helper: &Helper) -> impl Iterator<Item = String> {
+    let lists = [
+        ("daemon", &helper.daemons),
+        ("client", &helper.clients),
+        ("except", &helper.except),
+        ("address", &helper.address),
+        ("port", &helper.ports),
+        ("state", &helper.state),
+    ];
+    lists.into_iter().flat_map(|(key, list)| list.iter().map(move |it| format!("{key:<8} {it}")))
 }
 
 fn service_lines(service: &Service) -> Vec<String> {

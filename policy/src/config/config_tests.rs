@@ -228,3 +228,36 @@ fn a_secret_that_can_match_nothing_is_an_error() {
         assert!(problems[0].message.contains("in `secret` cannot be used"), "{entry}");
     }
 }
+
+#[test]
+fn a_helper_is_read_and_needs_trust() {
+    let start = "[helpers.acme]\ndaemons = ['acme serve']\nclients = ['acme build*']\n";
+    let text = format!("{start}address = ['$TEMP/acme-*']\nports = [4000]\n");
+    let (config, _) = parse(text.as_bytes()).unwrap();
+    let helper = Helper {
+        name: "acme".into(),
+        daemons: vec!["acme serve".into()],
+        clients: vec!["acme build*".into()],
+        address: vec!["$TEMP/acme-*".into()],
+        ports: vec!["4000".into()],
+        ..Helper::default()
+    };
+    assert!(config.widens());
+    assert_eq!(config.helpers, [helper]);
+    for (text, error) in [
+        (
+            format!("{start}state = ['~/*']"),
+            "4: \"~/*\" in `state` cannot be used: it is too broad",
+        ),
+        (format!("{start}address = ['$HOME/a']"), "the only variable is $TEMP"),
+        (format!("{start}ports = [70000]"), "4: `ports` must be an array of whole numbers"),
+        (start.replace("acme serve", "/bin/acme"), "begin it with the program's file name"),
+        ("[helpers.acme]\ndaemons = ['acme']".to_owned(), "1: [helpers.acme] has no `clients`"),
+    ] {
+        assert!(
+            matches!(&errors(&text)[..], [only] if only.contains(error)),
+            "{:?}",
+            errors(&text)
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! toolahead.toml.
 
+mod helpers;
 mod origin;
 mod reader;
 mod secrets;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toolahead_model::{Isolation, printable};
+pub use toolahead_profiles::Helper;
 
 use crate::Pattern;
 pub use origin::HttpUrl;
@@ -26,6 +28,8 @@ pub struct Config {
     pub deny: Vec<Pattern>,
     pub least_isolation: Option<Isolation>,
     pub paths: Paths,
+    /// Their paths are as written.
+    pub helpers: Vec<Helper>,
     pub warm: Warm,
 }
 
@@ -104,6 +108,7 @@ impl Config {
             || self.warm != Warm::default()
             || !self.paths.scratch.is_empty()
             || !self.paths.cache.is_empty()
+            || !self.helpers.is_empty()
     }
 }
 

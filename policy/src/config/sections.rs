@@ -8,7 +8,7 @@ use toml::de::DeTable;
 use toolahead_model::Isolation;
 
 use super::reader::{Reader, Value, nearest, number};
-use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, Warm, secrets};
+use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, Warm, helpers, secrets};
 use crate::{Pattern, glue, shell};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -16,17 +16,17 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT_S: f64 = 86_400.0;
 
 /// One `[section.NAME]`.
-struct Named<'v, 'd> {
-    name: &'v str,
-    at: Range<usize>,
-    table: &'v DeTable<'d>,
+pub struct Named<'v, 'd> {
+    pub name: &'v str,
+    pub at: Range<usize>,
+    pub table: &'v DeTable<'d>,
 }
 
 pub fn config(reader: &mut Reader, root: &DeTable) -> Config {
     reader.check_keys(
         root,
         "at the top level",
-        &["version", "services", "commands", "rules", "sandbox", "warm"],
+        &["version", "services", "commands", "rules", "sandbox", "warm", "helpers"],
     );
     if let Some(version) = root.get("version").filter(|version| number(version) != Some(1.0)) {
         let message = "this ToolAhead reads only `version = 1`; upgrade ToolAhead".to_owned();
@@ -35,7 +35,9 @@ pub fn config(reader: &mut Reader, root: &DeTable) -> Config {
     let services = named(reader, root, "services");
     let names: Vec<&str> = services.iter().map(|entry| entry.name).collect();
     let commands = named(reader, root, "commands");
+    let helpers = named(reader, root, "helpers");
     let mut config = Config {
+        helpers: helpers.iter().map(|entry| helpers::helper(reader, entry)).collect(),
         services: services.iter().filter_map(|entry| service(reader, entry)).collect(),
         commands: commands.iter().filter_map(|entry| command(reader, entry, &names)).collect(),
         ..Config::default()
@@ -283,21 +285,33 @@ fn patterns(reader: &mut Reader, table: &DeTable, key: &str) -> Vec<Pattern> {
 fn paths(reader: &mut Reader, table: &DeTable, key: &str) -> Vec<PathBuf> {
     let texts = reader.strings(table, key).into_iter();
     texts
-        .filter_map(|(text, at)| {
-            let path = Path::new(text);
-            let named = |part: Component| matches!(part, Component::Normal(name) if name != "~");
-            let fix = if let Some(fault) = secrets::fault(text).filter(|_| key == "secret") {
-                fault
-            } else if key != "secret" && text.contains(['*', '?', '$']) {
-                "wildcards and variables are not expanded; name a file or folder, with ~/ for your home"
-            } else if path.components().any(|part| part == Component::ParentDir) {
-                "write it without `..`"
-            } else if matches!(key, "scratch" | "cache") && !path.components().any(named) {
-                "it is too broad; name the tool's own folder"
-            } else {
-                return Some(path.to_owned());
-            };
-            reader.error(at, format!("\"{text}\" in `{key}` cannot be used: {fix}"))
+        .filter_map(|(text, at)| match path_fault(text, key) {
+            Some(fix) => reader.error(at, format!("\"{text}\" in `{key}` cannot be used: {fix}")),
+            None => Some(text.into()),
         })
         .collect()
+}
+
+/// How to mend an entry of the list `key`, if it needs that.
+pub fn path_fault(text: &str, key: &str) -> Option<&'static str> {
+    let (path, is_helpers) = (Path::new(text), matches!(key, "address" | "state"));
+    let is_named = |part: Component| match part {
+        Component::Normal(name) => name.to_string_lossy().contains(|c| !"~*?".contains(c)),
+        _ => false,
+    };
+    Some(if let Some(fault) = secrets::fault(text).filter(|_| key == "secret") {
+        fault
+    } else if is_helpers && text.strip_prefix("$TEMP/").unwrap_or(text).contains('$') {
+        "the only variable is $TEMP, at the start; write ~/ for your home"
+    } else if !is_helpers && key != "secret" && text.contains(['*', '?', '$']) {
+        "wildcards and variables are not expanded; name a file or folder, with ~/ for your home"
+    } else if path.components().any(|part| part == Component::ParentDir) {
+        "write it without `..`"
+    } else if (is_helpers || matches!(key, "scratch" | "cache"))
+        && !path.strip_prefix("$TEMP").unwrap_or(path).components().any(is_named)
+    {
+        "it is too broad; name the tool's own folder"
+    } else {
+        return None;
+    })
 }

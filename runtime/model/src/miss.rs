@@ -22,6 +22,8 @@ pub enum Taint {
     Limit(String),
     #[error("it left a process running: {0}")]
     Survivor(String),
+    #[error("it depends on the helper daemon of {0}")]
+    Helper(String),
     #[error("the trace has a hole: {0}")]
     Hole(String),
     #[error("it failed while starved of CPU")]

@@ -43,6 +43,7 @@ impl Record {
     pub fn conclude(&mut self, ending: Ending) -> io::Result<Outcome> {
         let found = self.locate(ending.changes, ending.evidence);
         self.tie(&found, ending.output)?;
+        self.check_announcements(&found, ending.output)?;
         self.check_recorded_stamps(&found, ending.started)?;
         let span = Span::new(self, ending.started);
         let mut collector =
@@ -70,6 +71,7 @@ impl Record {
                 .any(|id| self.classes.has(Mark::RecordsTimes, self[*id].path())),
             writes: written.map(|node| Location(node.path().to_owned())).collect(),
             locks: nodes()
+                .filter(|node| !node.apart)
                 .filter_map(|it| Some(Lock { exclusive: it.lock?, path: it.path().into() }))
                 .collect(),
         })

@@ -7,6 +7,7 @@
 
 mod effects;
 mod found;
+mod helpers;
 mod inodes;
 mod node;
 mod reads;

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use toolahead_model::{FileKind, Input, Seen, Stamp};
-use toolahead_profiles::Class;
+use toolahead_profiles::{Class, HelperPath};
 
 use crate::QuickMap;
 
@@ -18,6 +18,10 @@ pub struct Node {
     pub(crate) parent: NodeId,
     pub(crate) children: QuickMap<OsString, NodeId>,
     pub(crate) class: Class,
+    /// A helper's entry names this very path.
+    pub(crate) helper_path: Option<HelperPath>,
+    /// It belongs to a helper that the run has for itself.
+    pub(crate) apart: bool,
     /// Its live parent is no folder, which says all there is to say about it.
     pub(crate) implied: bool,
     pub(crate) live_target: Option<PathBuf>,
@@ -51,6 +55,14 @@ impl Node {
 
     pub fn class(&self) -> Class {
         self.class
+    }
+
+    pub fn helper_path(&self) -> Option<HelperPath> {
+        self.helper_path
+    }
+
+    pub fn is_apart(&self) -> bool {
+        self.apart
     }
 
     pub fn live(&self) -> Option<&Stamp> {

@@ -72,9 +72,12 @@ impl Record {
             return *known;
         }
         let path = above.path().join(name);
-        let class = self.classes.below(above.class, &path);
+        let (class, apart) = (self.classes.below(above.class, &path), above.apart);
         let id = self.add(path, parent, class, above.live_kind() != Some(FileKind::Directory));
         self.node(parent).children.insert(name.to_owned(), id);
+        if apart {
+            self.set_apart(id);
+        }
         id
     }
 
@@ -186,6 +189,8 @@ impl Record {
             live_target: is_link.then(|| fs::read_link(&path).ok()).flatten(),
             origin: seen.stamp().map(|_| id),
             touched: matches!(seen, Seen::Foreseen { .. }),
+            helper_path: self.classes.helper_path(&path),
+            apart: false,
             input: Input { path, seen },
             parent,
             children: QuickMap::default(),

@@ -37,7 +37,7 @@ impl Record {
                     tied.push(id);
                 }
                 // Whoever reads the output may go and look at a path that it names.
-                (Class::Scratch, _) if is_top && found.contains_key(&id) => {
+                (Class::Scratch, _) if is_top && !node.apart && found.contains_key(&id) => {
                     let name = node.path().file_name().unwrap_or_default();
                     let is_named = toolahead_fs::mentions(output, name.as_encoded_bytes())?
                         || (found[&id].stamp.is_folder() && self.is_reported(node.path(), found));
@@ -84,6 +84,11 @@ impl Record {
     }
 
     fn make_exact(&mut self, id: NodeId) {
+        if let Some(helper) = self.helper_of(id).filter(|_| self[id].apart) {
+            let taint =
+                helper.taint(format_args!("it moved or linked {}", self[id].path().display()));
+            return self.taint(taint);
+        }
         let lineage = self.lineage(id).take_while(|above| self[*above].class == Class::Scratch);
         let nodes = lineage.last().map_or(vec![id], |top| self.subtree(top));
         for id in nodes {

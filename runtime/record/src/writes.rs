@@ -120,7 +120,11 @@ impl Record {
         let changed =
             write.paths().filter(|id| !matches!(write, Write::Link { to, .. } if to != *id));
         for id in changed {
-            self.check_class(id, matches!(write, Write::CreateFolder(_)));
+            // Programs open a file to write, only to lock it or to learn whether they may. If it
+            // does change, that shows among the effects.
+            if write != Write::Change(id, Aspect::Content) || self[id].class != Class::ReadOnly {
+                self.check_class(id, matches!(write, Write::CreateFolder(_)));
+            }
             let holder = match write {
                 Write::Change(_, Aspect::Content) | Write::CreateIn(_) => Some(id),
                 Write::Change(..) => None,

@@ -7,6 +7,9 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use toolahead_model::{Location, Miss, Prepared};
 
+/// .NET takes one on each file that it reads, and holding them all would use up our descriptors.
+const MOST_SHARED: usize = 128;
+
 /// The live locks of a run, held while its effects are applied as the tool itself would hold them.
 pub struct HeldLocks {
     _files: Vec<File>,
@@ -20,8 +23,12 @@ impl HeldLocks {
                 return Err(Miss::Busy(path.display().to_string()));
             }
         }
-        let held = prepared.locks.iter().map(|lock| try_lock(&lock.path, lock.exclusive));
-        Ok(Self { _files: held.filter_map(Result::transpose).collect::<Result<_, _>>()? })
+        let mut files = Vec::new();
+        for lock in &prepared.locks {
+            let file = try_lock(&lock.path, lock.exclusive)?;
+            files.extend(file.filter(|_| lock.exclusive || files.len() < MOST_SHARED));
+        }
+        Ok(Self { _files: files })
     }
 }
 

@@ -81,6 +81,7 @@ impl Sandbox {
             scratch: entries(paths.scratch),
             protected: entries(paths.read_only),
             secret: entries(paths.secret),
+            helpers: policy.config().helpers.clone(),
             ..PathRules::default()
         };
         Run::start(&self.job(call, rules, kind))

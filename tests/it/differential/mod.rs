@@ -5,6 +5,8 @@ mod admission;
 mod calls;
 mod effects;
 mod git;
+mod habits;
+mod helpers;
 mod inodes;
 mod inputs;
 mod ipc;

@@ -209,7 +209,7 @@ fn a_process_that_hides_its_memory(host: &Host) {
 }
 
 fn a_write_to_its_own_settings_in_proc(host: &Host) {
-    never_replays(host, "", "echo 100 > /proc/self/oom_score_adj; echo $?");
+    never_replays(host, "", "echo 100 > /proc/self/timerslack_ns; echo $?");
 }
 
 fn looking_at_other_processes(host: &Host) {

@@ -1,5 +1,6 @@
 //! The first process in the namespaces: it builds the view, starts the command and waits for it.
 
+use std::cell::LazyCell;
 use std::convert::Infallible;
 use std::fs;
 use std::io::{PipeReader, PipeWriter, Read};
@@ -17,8 +18,9 @@ use nix::sys::prctl;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 use serde::{Deserialize, Serialize};
-use toolahead_model::{Status, Taint, ViewKind, wire};
+use toolahead_model::{Evidence, Status, Taint, ViewKind, wire};
 use toolahead_process::wait_for;
+use toolahead_profiles::{CommandLine, Helper, Role};
 
 use super::command;
 use super::entrance::Entrance;
@@ -120,25 +122,45 @@ impl Init<'_> {
                 }
             }
         };
-        let taints = survivor().map(Taint::Survivor).into_iter().chain(self.entrance.leftovers());
+        let taints =
+            survivor(self.job).map(Taint::Survivor).into_iter().chain(self.entrance.leftovers());
         Message::Ended { status, taints: taints.collect() }
     }
 }
 
-/// The name of a process that a real run would have left running.
-fn survivor() -> Option<String> {
-    let started = Instant::now();
-    while started.elapsed() < LINGER {
+/// The name of a process that a real run would have left running, other than a helper daemon.
+fn survivor(job: &Job) -> Option<String> {
+    let (started, helpers) = (Instant::now(), LazyCell::new(|| helpers_of(job)));
+    let is_helper = |pid: &&str| {
+        let command =
+            CommandLine::new(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default());
+        helpers.iter().any(|helper| helper.role_of(&command) == Role::Daemon)
+    };
+    loop {
         match wait_for(-1, libc::__WALL | libc::WNOHANG) {
-            Ok((0, _)) => sleep(Duration::from_millis(1)),
             Err(Errno::ECHILD) => return None,
+            Ok((0, _)) => {}
+            _ if started.elapsed() < LINGER => continue,
             _ => {}
         }
+        let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+        let other = children.split_whitespace().find(|pid| !is_helper(pid));
+        if other.is_none() && !children.is_empty() {
+            return None;
+        } else if started.elapsed() >= LINGER {
+            let name = other.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/comm")).ok());
+            return Some(name.unwrap_or_default().trim_end().to_owned());
+        }
+        sleep(Duration::from_millis(1));
     }
-    let children = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-    let mut names =
-        children.split(' ').flat_map(|pid| fs::read_to_string(format!("/proc/{pid}/comm")));
-    Some(names.next().unwrap_or_default().trim_end().to_owned())
+}
+
+/// Only a tracer can keep their files apart from the live ones.
+fn helpers_of(job: &Job) -> Vec<Helper> {
+    match job.host.evidence {
+        Evidence::Traced => [Helper::built_in(), job.paths.helpers.clone()].concat(),
+        Evidence::WholeWorkspace => Vec::new(),
+    }
 }
 
 fn close_all_but(inherited: &[i32], own: &[i32]) {

@@ -42,7 +42,7 @@ impl Stop<'_> {
     /// The run did not find a process; a real run might have.
     pub(super) fn missed_process(&self, pid: i32) {
         if kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH) {
-            self.saw_the_machine(format!("process {}", pid.abs()));
+            self.saw_other_processes(format!("process {}", pid.abs()));
         }
     }
 
@@ -123,13 +123,9 @@ impl Stop<'_> {
         Ok(match ((request >> 8) as u8, request as u8) {
             // Terminals, of which the run has only its own; and the state of one socket.
             (b'T', _) | (0x89, 0x03..=0x07 | 0x4b) => Decision::Allow,
-            // The interfaces. Whatever would change one needs a capability.
-            (0x89, 0x08..) => {
-                if self.ask_for_interfaces() {
-                    self.taint(Taint::Namespaces("the network interfaces".to_owned()));
-                }
-                Decision::Allow
-            }
+            (0x89, 0x08..) => self.about_interfaces(request.into())?,
+            // SQLite asks each file system for the features of F2FS, and all others refuse.
+            (0xf5, 0x0c) => Decision::Allow,
             _ if FILE_QUERIES.contains(&request) => {
                 let node = self.resolve(DESCRIPTOR)?.map(|target| &self.record[target.id]);
                 let copy =

@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use syscalls::Sysno;
 use toolahead_fs::Entry;
 use toolahead_model::{FileKind, Taint};
+use toolahead_profiles::Mark;
 use toolahead_record::{NodeId, Read};
 
 use super::stop::{Decision, Pending, Stop};
@@ -55,9 +56,15 @@ impl Stop<'_> {
         let target = self.resolve(DESCRIPTOR)?.filter(|it| it.found() == Some(FileKind::Directory));
         let Some(id) = target.map(|it| it.id) else { return Ok(Decision::Allow) };
         let path = self.record[id].path();
-        if id == self.scene.proc || id == self.scene.dev || path.as_os_str() == "/dev/shm" {
+        if id == self.scene.proc {
+            self.saw_other_processes("the listing of /proc".to_owned());
+            return Ok(Decision::Allow);
+        } else if id == self.scene.dev || path.as_os_str() == "/dev/shm" {
             self.saw_the_machine(format!("the listing of {}", path.display()));
             return Ok(Decision::Allow);
+        }
+        if self.record.classes.has(Mark::Swept, path) {
+            return self.sweep(id);
         }
         if self.record[id].origin().is_some_and(|origin| !self.record.is_listed_as_it_is(origin)) {
             let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;

@@ -4,6 +4,8 @@
 //! time only where its result may show the sandbox's hand.
 
 mod control;
+mod helpers;
+mod interfaces;
 mod interpreter;
 mod ipc;
 mod listing;
@@ -14,9 +16,11 @@ mod proc;
 mod reads;
 mod resolve;
 mod scene;
+mod settings;
 mod sight;
 mod status;
 mod stop;
+mod sweeps;
 mod writes;
 
 pub use observer::Observer;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
-use toolahead_model::{Sockets, Taint};
+use toolahead_model::{FileKind, Sockets, Taint};
 use toolahead_profiles::Class;
 use toolahead_record::Write;
 
@@ -91,6 +91,8 @@ impl Network {
                 }
             }
             (libc::AF_UNIX, _) | (libc::AF_NETLINK, libc::NETLINK_ROUTE) => Decision::Allow,
+            // udev's news of devices that come and go meanwhile. Sending any needs a capability.
+            (libc::AF_NETLINK, libc::NETLINK_KOBJECT_UEVENT) => Decision::Allow,
             // Go tries it for each listener, and falls back to TCP.
             (libc::AF_INET | libc::AF_INET6, libc::IPPROTO_MPTCP) => {
                 Decision::Return(Err(Errno::EPROTONOSUPPORT))
@@ -103,7 +105,11 @@ impl Network {
     }
 
     pub(super) fn bind(&mut self, stop: &mut Stop) -> nix::Result<Decision> {
-        match read_peer(stop, stop.call.arguments[1], stop.int(2))? {
+        let peer = read_peer(stop, stop.call.arguments[1], stop.int(2))?;
+        let port = if let Peer::Internet(address) = peer { address.port() } else { 0 };
+        let is_helpers = stop.binds_as_helper(port);
+        match peer {
+            Peer::Internet(_) if is_helpers => self.sockets.internet = true,
             Peer::Internet(address) => {
                 // urllib3 does this on import, to learn whether there is IPv6.
                 self.internet_made -= i64::from(address == (Ipv6Addr::LOCALHOST, 0).into());
@@ -119,6 +125,10 @@ impl Network {
                 self.sockets.unix = true;
                 return Ok(match stop.resolve_from(None, path, false)? {
                     Some(target) if target.complete && target.kind.is_none() => {
+                        let helper = stop.record.helper_of(target.id);
+                        if let Some(helper) = helper.filter(|it| !it.can_be_private()) {
+                            stop.taint(helper.taint("a run cannot have its own"));
+                        }
                         stop.writing(Write::Create(target.id), [target])
                     }
                     _ => Decision::Allow,
@@ -158,10 +168,17 @@ impl Network {
         Ok(Decision::Allow)
     }
 
-    fn reach_port(&mut self, stop: &Stop, address: SocketAddr) {
+    fn reach_port(&mut self, stop: &mut Stop, address: SocketAddr) {
         let (ip, port) = (address.ip().to_canonical(), address.port());
         if !ip.is_loopback() && !ip.is_unspecified() {
-            return stop.taint(Taint::Network(address.to_string()));
+            self.sockets.internet = true;
+            if !stop.is_offline() {
+                stop.taint(Taint::Network(address.to_string()));
+            }
+            return;
+        }
+        if stop.calls_as_client(port) {
+            return;
         }
         // Resolvers connect a datagram socket to each answer, to sort them; nothing is sent.
         let sorts_addresses = stop.call.operation == Operation::Reach(Address::Connect)
@@ -183,6 +200,9 @@ impl Network {
     fn reach_path(&mut self, stop: &mut Stop, path: Vec<u8>) -> nix::Result<Decision> {
         let Some(target) = stop.resolve_from(None, path, true)? else { return Ok(Decision::Allow) };
         stop.record.look_again(target.id);
+        if let Some(errno) = stop.dead_address(target, FileKind::Socket) {
+            return Ok(Decision::Return(Err(errno)));
+        }
         let node = &stop.record[target.id];
         // glibc asking for its name service caches.
         let is_probe = node.class() == Class::Volatile
@@ -199,19 +219,38 @@ impl Network {
             None => stop.hidden(target).unwrap_or(Decision::Return(Err(Errno::ENOENT))),
             Some(_) if !is_live => Decision::Allow,
             Some(_) if node.class() == Class::Volatile => Decision::Return(Err(Errno::ENOENT)),
-            Some(_) => stop.deny(
-                Taint::Network(format!("the socket {}", node.path().display())),
-                Errno::ECONNREFUSED,
-            ),
+            Some(_) => {
+                let what = format!("the socket {}", node.path().display());
+                let taint = match stop.record.helper_of(target.id) {
+                    Some(helper) => helper.taint(format_args!("it called the live one at {what}")),
+                    None => Taint::Network(what),
+                };
+                stop.deny(taint, Errno::ECONNREFUSED)
+            }
         })
+    }
+}
+
+impl Stop<'_> {
+    /// Whether the caller has only loopback too, and so no more reaches other addresses than the
+    /// run does. The claim must then have no other interface either.
+    pub fn is_offline(&mut self) -> bool {
+        self.ask_for_interfaces();
+        self.record.asked.interfaces == Some(toolahead_snapshot::OFFLINE)
     }
 }
 
 const DNS: u16 = 53;
 
-pub fn is_datagram(stop: &Stop) -> bool {
+/// The kernel's name for the protocol of the socket in the first argument, such as `UDPv6`.
+pub fn protocol_of(stop: &Stop) -> Option<String> {
     let socket = format!("/proc/{}/fd/{}", stop.call.tracee.0, stop.int(0));
-    matches!(xattr::get_deref(socket, "system.sockprotoname"), Ok(Some(name)) if name.starts_with(b"UDP"))
+    let name = xattr::get_deref(socket, "system.sockprotoname").ok()??;
+    Some(String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned())
+}
+
+pub fn is_datagram(stop: &Stop) -> bool {
+    protocol_of(stop).is_some_and(|name| name.starts_with("UDP"))
 }
 
 /// The local ports in one of the tables of the run's own network namespace.

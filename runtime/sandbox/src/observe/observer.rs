@@ -1,7 +1,8 @@
 //! Taking each decoded call to the code that judges it.
 
 use std::fs::File;
-use std::io::{Seek, Write as _};
+use std::io::Write as _;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -33,7 +34,12 @@ impl<'a> Observer<'a> {
     pub fn finish(self) -> Sockets {
         let findings = self.scene.stage.findings;
         self.scene.ipc.borrow().leftover().into_iter().for_each(|taint| findings.taint(taint));
-        self.network.finish(findings)
+        self.scene.settings.take().finish(findings);
+        self.scene.sweeps.take().finish(&mut findings.record());
+        let helper_ports = self.scene.helpers.take().finish(findings);
+        let mut sockets = self.network.finish(findings);
+        sockets.ports.extend(helper_ports);
+        sockets
     }
 
     /// Has `judge` decide on a call. It is given the usual judgement, to ask for or not.
@@ -70,7 +76,10 @@ impl<'a> Observer<'a> {
             }
             Decision::Serve(content) if is_notified => {
                 let mut file = File::from(memfd_create(c"proc", MFdFlags::MFD_CLOEXEC)?);
-                file.write_all(&content).and_then(|()| file.rewind()).map_err(|_| Errno::EIO)?;
+                // Opened again, since it was asked for only to read, and Chromium checks that.
+                let again = format!("/proc/self/fd/{}", file.as_raw_fd());
+                let file = file.write_all(&content).and_then(|()| File::open(again));
+                let file = file.map_err(|_| Errno::EIO)?;
                 Reply::Hand {
                     file: file.into(),
                     closes_on_exec: stop.open_flags & libc::O_CLOEXEC != 0,
@@ -117,6 +126,7 @@ impl Handler for Observer<'_> {
 
     /// Nobody knows whether a write that was cut off took effect.
     fn forget(&mut self, tracee: Tracee) {
+        self.scene.commands.borrow_mut().remove(&tracee);
         let Some((call, Pending::Write(write, _))) = self.pending.remove(&tracee) else { return };
         let mut record = self.scene.stage.findings.record();
         let is_change = matches!(write, Write::Change(..));
@@ -147,11 +157,19 @@ impl Stop<'_> {
             Operation::Link { from, to } => self.link(from, to),
             Operation::Modify(at, modification) => self.modify(at, modification),
             Operation::Reserve => self.reserve(),
-            Operation::Flock => self.lock(self.int(1) & libc::LOCK_EX != 0),
+            Operation::Flock => {
+                let shares = matches!(self.int(1) & !libc::LOCK_NB, libc::LOCK_SH | libc::LOCK_UN);
+                self.lock(self.int(1) & libc::LOCK_EX != 0, shares)
+            }
             Operation::Fcntl => {
                 let mut kind = [0; 2];
                 self.call.tracee.read(self.word(2), &mut kind)?;
-                self.lock(i32::from(i16::from_ne_bytes(kind)) == libc::F_WRLCK)
+                let kind = i32::from(i16::from_ne_bytes(kind));
+                let asks = matches!(self.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
+                self.lock(
+                    kind == libc::F_WRLCK,
+                    !asks && matches!(kind, libc::F_RDLCK | libc::F_UNLCK),
+                )
             }
             Operation::Ioctl => self.ioctl(),
             Operation::Socket => network.socket(self),
@@ -186,6 +204,7 @@ impl Stop<'_> {
                 }
                 return Ok(length);
             }
+            (Pending::Setting(saved, name), _) => self.opened_setting(*saved, name, result),
             (Pending::Ipc(awaited), _) => self.ipc_returned(*awaited, result),
             (Pending::Guarded(id), Err(Errno::EACCES)) => self.refused_on(id, Errno::EACCES),
             (Pending::Bind, Err(errno)) if errno != Errno::EADDRINUSE => {

@@ -34,7 +34,7 @@ impl Stop<'_> {
         if let Some(pid @ 2..) = number.filter(|_| !self.scene.has_namespaces)
             && owner_of(pid) == Owner::Outside
         {
-            self.saw_the_machine(format!("process {pid}"));
+            self.saw_other_processes(format!("process {pid}"));
         }
         let within = if names.get(1) == Some(&"task") { 3 } else { 1 };
         let end = match names.get(within..) {
@@ -65,11 +65,11 @@ impl Stop<'_> {
     }
 
     /// The decision on opening what the last walk ended at, if that lies below /proc.
-    pub(super) fn open_in_proc(&mut self, writes: bool) -> Decision {
+    pub(super) fn open_in_proc(&mut self, writes: bool) -> nix::Result<Decision> {
         let names = std::mem::take(&mut self.in_proc);
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         let name = match names[..] {
-            [] => return Decision::Allow,
+            [] => return Ok(Decision::Allow),
             [process, ref rest @ ..] if process != "1" && is_process(process) => match rest {
                 ["task", _, rest @ ..] | rest if rest.first() == Some(&"net") => rest.join("/"),
                 ["task", _, rest @ ..] | rest => [&["self"], rest].concat().join("/"),
@@ -82,10 +82,21 @@ impl Stop<'_> {
             self.taint(Taint::Differs(format!("{}, after it had stopped a process", shown())));
         }
         if writes {
-            if !ProcFile::may_be_refused(&name) {
+            let is_there = !names[0].starts_with(|c: char| c.is_ascii_digit())
+                || self.in_view(&names).exists();
+            if ProcFile::may_be_set(&name) && !is_there {
+                return Ok(Decision::Return(Err(Errno::ENOENT)));
+            } else if ProcFile::may_be_set(&name)
+                && let Some(decision) = self.open_setting(&name)?
+            {
+                return Ok(decision);
+            } else if !ProcFile::may_be_refused(&name) {
                 self.taint(Taint::WroteOutside(shown()));
             }
-            return Decision::Allow;
+            return Ok(Decision::Allow);
+        }
+        if self.scene.settings.borrow().has(&name) {
+            self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
         }
         let outside = Path::new("/proc").join(&name);
         let served = match ProcFile::of(&name) {
@@ -110,7 +121,13 @@ impl Stop<'_> {
                 && names.get(1) != Some(&"net")
                 && fs::read(self.in_view(&names)).is_ok_and(|it| it == *content)
         };
-        served.filter(|content| !is_as_in_view(content)).map_or(Decision::Allow, Decision::Serve)
+        Ok(served.filter(|it| !is_as_in_view(it)).map_or(Decision::Allow, Decision::Serve))
+    }
+
+    pub(super) fn saw_other_processes(&self, what: String) {
+        if !self.seeks_helper_in_proc() {
+            self.saw_the_machine(what);
+        }
     }
 
     /// The run has looked at `what`, of processes or of the machine, which no claim can validate.

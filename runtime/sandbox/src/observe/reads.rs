@@ -91,7 +91,7 @@ impl Stop<'_> {
         let writes = flags & libc::O_ACCMODE != libc::O_RDONLY || flags & libc::O_TRUNC != 0;
         let target = match (self.resolve(at)?, flags & libc::O_PATH != 0) {
             (None, true) => return Ok(Decision::Allow),
-            (None, false) => return Ok(self.open_in_proc(writes)),
+            (None, false) => return self.open_in_proc(writes),
             (Some(target), true) => return Ok(self.reading(target)),
             (Some(target), false) => target,
         };
@@ -106,6 +106,10 @@ impl Stop<'_> {
             Some(FileKind::File) if flags & exclusive != exclusive => {
                 if writes {
                     self.check_earlier_readers(target);
+                } else if self.record[id].is_apart()
+                    && let Some(refusal) = self.hidden(target)
+                {
+                    return Ok(refusal);
                 }
                 self.opened(target);
                 if writes {
@@ -119,7 +123,7 @@ impl Stop<'_> {
         })
     }
 
-    fn read_open_flags(&self, flags: OpenFlags) -> nix::Result<i32> {
+    pub(super) fn read_open_flags(&self, flags: OpenFlags) -> nix::Result<i32> {
         Ok(match flags {
             OpenFlags::Argument(index) => self.int(index),
             OpenFlags::Creat => libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC,
@@ -214,19 +218,22 @@ impl Stop<'_> {
         Ok(self.reading(target))
     }
 
-    pub(super) fn lock(&mut self, exclusive: bool) -> nix::Result<Decision> {
+    /// `shares` says that the call takes a shared lock, or gives one up.
+    pub(super) fn lock(&mut self, exclusive: bool, shares: bool) -> nix::Result<Decision> {
         let Some(Target { id, .. }) = self.resolve(DESCRIPTOR)? else { return Ok(Decision::Allow) };
         let node = &self.record[id];
         if node.class() == Class::Secret {
             self.taint(Taint::Differs("a lock on a descriptor that it inherits".to_owned()));
         }
         // A lock on a live file would hold up the user's own commands, and wait for theirs.
-        if node.class() != Class::Volatile && !self.scene.sight.covers(node.path()) {
+        let is_live = node.class() != Class::Volatile && !self.scene.sight.covers(node.path());
+        if is_live && !shares {
             let what = format!("a lock on {}", node.path().display());
             return Ok(self.deny(Taint::Namespaces(what), Errno::ENOLCK));
         }
         self.record.read(id, if exclusive { Read::ExclusiveLock } else { Read::SharedLock });
-        Ok(Decision::Allow)
+        // Nothing in the run can contend for it, and the claim looks for those outside that do.
+        Ok(if is_live { Decision::Return(Ok(0)) } else { Decision::Allow })
     }
 }
 

@@ -146,6 +146,7 @@ impl Stop<'_> {
                 }
                 _ => {
                     let id = self.record.child(here.id, OsStr::from_bytes(name));
+                    self.pass(id);
                     let (next, link) = self.step_to(id, here);
                     self.crossed |=
                         next.touched && self.scene.sight.is_redirected(self.record[id].path());
@@ -205,6 +206,11 @@ impl Stop<'_> {
                 (None, Some(_)) => Decision::Return(Err(Errno::ENOTDIR)),
                 (None, None) => Decision::Return(Err(Errno::ENOENT)),
             });
+        }
+        if self.open_flags & libc::O_CREAT == 0
+            && let Some(errno) = self.dead_address(target, FileKind::File)
+        {
+            return Some(Decision::Return(Err(errno)));
         }
         if target.kind.is_none()
             && node.class() == Class::Volatile

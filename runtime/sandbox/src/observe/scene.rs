@@ -8,11 +8,15 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 use toolahead_model::{ResourceLimit, ViewKind};
+use toolahead_profiles::CommandLine;
 use toolahead_record::{NodeId, QuickMap};
 
+use super::helpers::Helpers;
 use super::ipc::Objects;
 use super::listing::Listings;
+use super::settings::Settings;
 use super::sight::Sight;
+use super::sweeps::Sweeps;
 use crate::stage::Stage;
 use crate::trace::Tracee;
 
@@ -30,6 +34,11 @@ pub struct Scene<'a> {
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
     pub devices: RefCell<QuickMap<u64, u64>>,
+    /// Of the threads that have had to do with a helper.
+    pub commands: RefCell<QuickMap<Tracee, CommandLine>>,
+    pub helpers: RefCell<Helpers>,
+    pub settings: RefCell<Settings>,
+    pub sweeps: RefCell<Sweeps>,
     /// The limit on cores that the run believes it has.
     pub core_limit: Cell<Option<ResourceLimit>>,
     pub listings: RefCell<Listings>,
@@ -59,6 +68,10 @@ impl<'a> Scene<'a> {
                 .flatten()
                 .map_or(0, |it| it.device),
             devices: RefCell::default(),
+            commands: RefCell::default(),
+            helpers: RefCell::default(),
+            settings: RefCell::default(),
+            sweeps: RefCell::default(),
             core_limit: stage.job.call.core_limit().into(),
             listings: RefCell::default(),
             ipc: Objects::new(has_namespaces).into(),

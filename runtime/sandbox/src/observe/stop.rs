@@ -45,6 +45,8 @@ pub enum Pending {
         length: i64,
     },
     Ipc(Box<Awaited>),
+    /// It opens a file in memory, in place of this one of /proc.
+    Setting(Box<Registers>, String),
     Bind,
     Signal(i32),
     Privileged,

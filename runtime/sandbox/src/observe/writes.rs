@@ -7,7 +7,7 @@ use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, Write};
 
 use super::stop::{Decision, Pending, Stop, Target};
-use crate::trace::{DESCRIPTOR, Modification, PathArgument};
+use crate::trace::{DESCRIPTOR, Modification, Operation, PathArgument};
 use crate::watchdog::full_disk;
 
 impl Stop<'_> {
@@ -199,11 +199,21 @@ impl Stop<'_> {
             self.record.count_subfolders(self.record[id].parent(), gained);
         }
         let node = &self.record[write.target()];
+        if matches!(write, Write::Change(_, Aspect::Content)) && !self.only_opens(write) {
+            self.record.forbids(write.target(), false).into_iter().for_each(|it| self.taint(it));
+        }
         let takes_away = matches!(write, Write::Remove(_) | Write::Rename { .. });
         if self.call.command.is_none() && node.class() == Class::Exact && !takes_away {
             let path = node.path().display();
             self.taint(Taint::Survivor(format!("it wrote {path} after the command had ended")));
         }
+    }
+
+    /// Whether the call opens a file to write, and so far leaves it as it is.
+    fn only_opens(&self, write: Write) -> bool {
+        let Operation::Open(_, flags) = self.call.operation else { return false };
+        matches!(write, Write::Change(..))
+            && self.read_open_flags(flags).is_ok_and(|flags| flags & libc::O_TRUNC == 0)
     }
 
     fn is_the_views_fault(&self, write: Write, errno: Errno) -> bool {
@@ -248,6 +258,11 @@ impl Stop<'_> {
             _ => {}
         }
         let path = node.path().display();
+        // It may yet leave the file as it was, which only a view that covers it can tell.
+        if self.only_opens(write) && node.class() == Class::ReadOnly && self.scene.has_namespaces {
+            self.taint(Taint::Namespaces(format!("{path}, which it opened to write")));
+            return Err(Errno::EROFS);
+        }
         let outside = || match self.scene.has_namespaces && node.class().is_writable() {
             true => Taint::Namespaces(format!("{path}, over which no overlay could be mounted")),
             false => Taint::WroteOutside(path.to_string()),

@@ -31,7 +31,8 @@ pub fn plan(profile: &Profile, folder: &Path, view: ViewKind) -> Vec<Root> {
     let places = &profile.places;
     let mount_points = toolahead_fs::mount_points();
     let homes = places.homes.iter().map(PathBuf::as_path);
-    let mut wanted: Vec<&Path> = homes.chain(profile.writable_bases()).collect();
+    let mut wanted: Vec<&Path> =
+        homes.chain(profile.writable_bases()).chain(profile.helper_bases()).collect();
     wanted.sort();
     wanted.dedup();
     let mut lowers: Vec<&Path> =

@@ -32,6 +32,7 @@ impl<'a> Redirects<'a> {
 
     pub fn finish(self) -> Sockets {
         let mut sockets = self.observer.finish();
+        sockets.ports.extend(self.kept.endpoints.datagram_ports);
         sockets.internet |= self.kept.endpoints.used_internet;
         sockets
     }

@@ -63,6 +63,16 @@ impl Call<'_, '_, '_> {
             return Ok(Outcome::Pass);
         };
         match (look, self.place(id)) {
+            // A helper looks again at whatever it is told of, so the making of copies cannot mislead it.
+            (Look::Watch, Live | Ancestor | Merged)
+                if self.stop.is_helper()
+                    && self.stop.record[id].live_kind() == Some(FileKind::Directory)
+                    && self.is_own(id) =>
+            {
+                self.shadow.layer.borrow_mut().copy_up(self.stop.record[id].path())?;
+                self.state.watched_copies.insert(id);
+                return self.point_at(at, &walk, &self.in_upper(id));
+            }
             (Look::Watch, Live | Ancestor | Merged) => drop(self.state.watched.insert(id)),
             (Look::Xattrs, Merged) => return self.point_at(at, &walk, &self.in_upper(id)),
             _ => {}
@@ -256,7 +266,11 @@ impl Call<'_, '_, '_> {
         if node.class() == Class::Volatile && !is_shared {
             return Err(self.give_up(Taint::WroteOutside(shown()), Errno::EACCES));
         }
-        if self.state.watched.contains(&id) || self.state.watched.contains(&node.parent()) {
+        let leaves_unseen = matches!(self.stop.call.operation, Operation::Remove(..))
+            && self.state.watched_copies.contains(&node.parent())
+            && self.place(id) != Upper;
+        let watched = &self.state.watched;
+        if leaves_unseen || watched.contains(&id) || watched.contains(&node.parent()) {
             self.stop.taint(Taint::Differs(format!("it watched {} change", shown())));
         }
         Ok(())

@@ -20,6 +20,8 @@ pub struct Kept<'a> {
     /// Live files that the run opened, and folders that it renamed with such files in them.
     pub lent: HashSet<NodeId>,
     pub watched: HashSet<NodeId>,
+    /// Folders whose watches are on their copies, and so tell of all but the removal of a live file.
+    pub watched_copies: HashSet<NodeId>,
     /// Live files on which the run believes it has had a lock.
     pub locked: HashSet<NodeId>,
     pub endpoints: Endpoints,
@@ -30,7 +32,19 @@ pub struct Kept<'a> {
 impl<'a> Kept<'a> {
     pub fn new(shadow: &'a Shadow, processes: &'a Processes, host: &'a Host) -> Self {
         let (scratch, running, lent, watched, locked, endpoints, served) = Default::default();
-        Self { shadow, processes, host, scratch, running, lent, watched, locked, endpoints, served }
+        Self {
+            shadow,
+            processes,
+            host,
+            scratch,
+            running,
+            lent,
+            watched,
+            watched_copies: HashSet::new(),
+            locked,
+            endpoints,
+            served,
+        }
     }
 
     pub fn alias(&self, alias: usize) -> PathBuf {
@@ -72,6 +86,10 @@ pub struct Endpoints {
     pub given_ports: HashSet<u16>,
     pub inert: HashSet<u64>,
     pub own: HashSet<u64>,
+    /// The address that the run asked for, by the socket that has another port instead.
+    pub stand_ins: HashMap<u64, Vec<u8>>,
+    /// The ports that such sockets asked for, if for datagrams. They must be free at the claim.
+    pub datagram_ports: HashSet<u16>,
     pub own_names: HashSet<Vec<u8>>,
     /// By alias, the path as the run wrote it. The upper's own is too long for a socket's address.
     pub aliases: Vec<Vec<u8>>,

@@ -39,6 +39,14 @@ impl Call<'_, '_, '_> {
             Owner::Zombie if operation == Operation::OnProcess(Open) => Ok(Outcome::Pass),
             Owner::Zombie => Ok(Outcome::Answer(0)),
             Owner::Nobody => Err(Errno::ESRCH.into()),
+            // As in namespaces, it finds no live helper.
+            Owner::Outside
+                if operation == Operation::OnProcess(ProcessCall::Kill)
+                    && self.stop.int(1) == 0
+                    && self.stop.seeks_helper_in_proc() =>
+            {
+                Err(Errno::ESRCH.into())
+            }
             Owner::Outside => Err(self.reaches_outside()),
         }
     }

@@ -6,6 +6,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -21,6 +22,8 @@ use crate::trace::{Address, SocketCall, Tracee};
 use crate::view::layer::link_pinned;
 
 const LONGEST_PATH: usize = 107;
+/// Where an internet address has its port.
+const PORT: Range<usize> = 2..4;
 const LISTENING: &str = "0A";
 
 impl Call<'_, '_, '_> {
@@ -40,6 +43,9 @@ impl Call<'_, '_, '_> {
     pub(super) fn reach_address(&mut self, address: Address) -> Mapped<Option<Outcome>> {
         for peer in peers(self.stop, address)? {
             match peer {
+                Peer::Internet(peer) if address == Address::Connect && self.calls_helper(peer) => {
+                    return self.reach_helper(peer.port()).map(Some);
+                }
                 Peer::Internet(peer) => self.reach_port(peer, address)?,
                 Peer::Abstract(name) if !self.state.endpoints.own_names.contains(&name) => {
                     let name = String::from_utf8_lossy(&name);
@@ -68,10 +74,21 @@ impl Call<'_, '_, '_> {
         let inode = inode_of(self.stop.call.tracee, self.stop.int(0)).ok_or(Errno::EBADF)?;
         let (is_local, datagram) =
             (address.ip().to_canonical().is_loopback(), is_datagram(self.stop));
-        let endpoints = &mut self.state.endpoints;
+        // Resolvers send from a random port. With only loopback, no other machine can call it.
+        let is_alone = datagram && address.ip().is_unspecified() && self.stop.is_offline();
+        let endpoints = &self.state.endpoints;
         match (endpoints.inert.contains(&inode), address.port()) {
             (true, 0) => return Ok(Outcome::Answer(0)),
             (true, _) => return Err(self.closed()),
+            // The live helper may have the port, so the kernel picks another.
+            (false, port) if is_local && !datagram && self.stop.binds_as_helper(port) => {
+                return self.bind_another_port(inode);
+            }
+            (false, 0) if is_alone => {}
+            (false, port) if is_alone => {
+                self.state.endpoints.datagram_ports.insert(port);
+                return self.bind_another_port(inode);
+            }
             // A stream socket takes nothing until it listens, and this is how a free port is found.
             (false, 0) if !is_local && !datagram => return Ok(Outcome::Pass),
             (false, _) if !is_local => return Err(self.exposed()),
@@ -82,23 +99,68 @@ impl Call<'_, '_, '_> {
                 );
             }
         }
-        endpoints.own.insert(inode);
+        self.state.endpoints.own.insert(inode);
         Ok(Outcome::Pass)
+    }
+
+    fn bind_another_port(&mut self, inode: u64) -> Mapped {
+        let asked = self.use_port(0)?;
+        self.state.endpoints.own.insert(inode);
+        self.state.endpoints.stand_ins.insert(inode, asked);
+        Ok(Outcome::Rewrite(None, Then::Nothing))
+    }
+
+    fn calls_helper(&self, address: SocketAddr) -> bool {
+        self.state.host.isolation != Isolation::Strict
+            && address.ip().to_canonical().is_loopback()
+            && !is_datagram(self.stop)
+            && self.stop.calls_as_client(address.port())
+    }
+
+    fn reach_helper(&mut self, port: u16) -> Mapped {
+        let stand_ins = &self.state.endpoints.stand_ins;
+        let is_it = |inode: &u64| {
+            stand_ins.get(inode).is_some_and(|asked| asked[PORT] == port.to_be_bytes())
+        };
+        let (real, _) = listeners(false)
+            .into_iter()
+            .find(|(_, inode)| is_it(inode))
+            .ok_or(Errno::ECONNREFUSED)?;
+        self.state.endpoints.used_internet = true;
+        self.use_port(real).map(|_| Outcome::Rewrite(None, Then::Nothing))
+    }
+
+    /// Puts another port into the address of a `bind` or `connect`. Returns the address as it was.
+    fn use_port(&mut self, port: u16) -> Mapped<Vec<u8>> {
+        let mut asked = vec![0; (self.stop.int(2) as usize).min(size_of::<libc::sockaddr_in6>())];
+        self.stop.call.tracee.read(self.stop.word(1), &mut asked)?;
+        let mut changed = asked.clone();
+        changed.get_mut(PORT).ok_or(Errno::EINVAL)?.copy_from_slice(&port.to_be_bytes());
+        (self.arguments[1], self.arguments[2]) = (self.store(&changed)?, changed.len() as u64);
+        Ok(asked)
     }
 
     fn reach_port(&mut self, address: SocketAddr, call: Address) -> Mapped<()> {
         let ip = address.ip().to_canonical();
-        if !ip.is_loopback() && !ip.is_unspecified()
-            || self.state.host.isolation == Isolation::Strict
-        {
+        let is_remote = !ip.is_loopback() && !ip.is_unspecified();
+        if is_remote && self.stop.is_offline() {
+            self.state.endpoints.used_internet = true;
+            return Err(Errno::ENETUNREACH.into());
+        } else if is_remote || self.state.host.isolation == Isolation::Strict {
             return Err(self.unreachable(address));
         }
         let datagram = is_datagram(self.stop);
-        let listeners = listeners_on(address.port(), datagram);
+        let mut listeners = listeners(datagram);
+        listeners.retain(|(port, _)| *port == address.port());
         // Resolvers connect a datagram socket to each answer, to sort them; nothing is sent.
         let sorts = datagram && call == Address::Connect && address.port() != 53;
         let own = &self.state.endpoints.own;
-        if !listeners.iter().all(|inode| own.contains(inode)) || (listeners.is_empty() && !sorts) {
+        let is_elsewhere =
+            datagram && self.state.endpoints.datagram_ports.contains(&address.port());
+        if is_elsewhere
+            || !listeners.iter().all(|(_, inode)| own.contains(inode))
+            || (listeners.is_empty() && !sorts)
+        {
             return Err(self.unreachable(address));
         }
         self.state.endpoints.used_internet = true;
@@ -116,6 +178,15 @@ impl Call<'_, '_, '_> {
             && !self.protocol().starts_with(b"UNIX")
         {
             return Err(self.exposed());
+        } else if call == SocketCall::OwnName
+            && let Some(asked) = self.state.endpoints.stand_ins.get(&inode)
+        {
+            let (tracee, [_, buffer, length, ..]) = (self.stop.call.tracee, self.arguments);
+            let mut room = [0; 4];
+            tracee.read(length, &mut room)?;
+            tracee.write(buffer, &asked[..asked.len().min(u32::from_ne_bytes(room) as usize)])?;
+            tracee.write(length, &(asked.len() as u32).to_ne_bytes())?;
+            return Ok(Outcome::Answer(0));
         } else if call == SocketCall::OwnName
             || (call == SocketCall::PeerName && !self.state.endpoints.aliases.is_empty())
         {
@@ -236,18 +307,15 @@ fn encode(path: &[u8]) -> Vec<u8> {
     [&(libc::AF_UNIX as u16).to_ne_bytes(), path, b"\0"].concat()
 }
 
-/// The inodes of the machine's sockets that would take what is sent to `port`.
-fn listeners_on(port: u16, datagram: bool) -> Vec<u64> {
+/// The port and inode of each of the machine's sockets that would take what is sent to it.
+fn listeners(datagram: bool) -> Vec<(u16, u64)> {
     let tables = if datagram { ["udp", "udp6"] } else { ["tcp", "tcp6"] };
     let read = |table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-    let suffix = format!(":{port:04X}");
-    let inode = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, state, _, _, _, _, _, inode, ..]
-            if local.ends_with(&suffix) && (datagram || state == LISTENING) =>
-        {
-            inode.parse().ok()
+    let listener = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, state, _, _, _, _, _, inode, ..] if datagram || state == LISTENING => {
+            Some((u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?, inode.parse().ok()?))
         }
         _ => None,
     };
-    tables.map(read).iter().flat_map(|rows| rows.lines().filter_map(inode)).collect()
+    tables.map(read).iter().flat_map(|rows| rows.lines().filter_map(listener)).collect()
 }
