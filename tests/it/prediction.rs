@@ -1,7 +1,7 @@
 //! What the daemon learns and runs ahead by itself, and the reports `status` and `simulate`.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::Stdio;
 
@@ -23,6 +23,41 @@ fn edit(world: &World, text: impl ToString) {
     let before = world.stat("mutations");
     world.write("input", text.to_string());
     world.wait_until("the edit to count", |now| now["stats"]["mutations"].as_u64() > Some(before));
+}
+
+/// Sends one of Claude Code's events. `command` is that of a shell call.
+pub fn hook(world: &World, event: &str, command: &str) {
+    let payload = json!({
+        "hook_event_name": event, "session_id": "s", "cwd": world.workspace(),
+        "tool_name": "Bash", "tool_use_id": command, "tool_input": {"command": command},
+    });
+    let mut hook = world.toolahead(&["hook", "claude"]).stdin(Stdio::piped()).start();
+    hook.0.stdin.take().unwrap().write_all(payload.to_string().as_bytes()).unwrap();
+    assert!(hook.wait().success());
+}
+
+#[test]
+fn an_unlikely_check_starts_during_its_approval_prompt_or_after_an_unknown_program() {
+    let mut world = project("true");
+    // No guess has this much of the chances.
+    world.set("PREFETCH_BASH_CONF", "2");
+    world.sh("git init -q");
+    let _daemon = world.serve();
+    world.run(TEST);
+    for (round, line) in ["make test", "unknown && make test"].into_iter().enumerate() {
+        edit(&world, round + 1);
+        hook(&world, "PreToolUse", line);
+        if line == "make test" {
+            // The two events would race for the daemon.
+            world.wait_until("a run", |now| {
+                hook(&world, "PermissionRequest", line);
+                now["stats"]["sandbox_runs"] == 1
+            });
+        }
+        world.wait_prepared();
+        assert!(world.counting(|| world.run(TEST)).1, "{}", world.why());
+        hook(&world, "PostToolUse", line);
+    }
 }
 
 #[test]

@@ -1,10 +1,8 @@
 //! Warm-ups: what they leave, and when.
 
-use std::io::Write;
-use std::process::Stdio;
+use serde_json::Value;
 
-use serde_json::{Value, json};
-
+use crate::prediction::hook;
 use crate::support::{Gate, Host, Run, World, wait_for};
 
 /// `build/dep` is made from what `dep.c` held before `slow`.
@@ -19,16 +17,6 @@ fn project(host: &Host, slow: &str) -> World {
         ),
     );
     world
-}
-
-fn hook(world: &World, event: &str, command: &str) {
-    let payload = json!({
-        "hook_event_name": event, "session_id": "s", "cwd": world.workspace(),
-        "tool_name": "Bash", "tool_use_id": "call", "tool_input": {"command": command},
-    });
-    let mut hook = world.toolahead(&["hook", "claude"]).stdin(Stdio::piped()).start();
-    hook.0.stdin.take().unwrap().write_all(payload.to_string().as_bytes()).unwrap();
-    assert!(hook.wait().success());
 }
 
 fn begin(world: &World, command: &str) {

@@ -47,8 +47,9 @@ pub enum Observation {
     Changed(Vec<String>),
     /// The agent asked for a shell call with these checks, in order. An empty list ends the call.
     Announced(Vec<Check>),
-    /// That call waits for the user's approval, which gives its first check a lead too.
-    ApprovalWait,
+    /// Its first check has a lead too: the call waits for the user's approval, or begins with
+    /// another program.
+    Delayed,
     /// The agent's call of a check arrived, and is being replayed, joined or run normally.
     Called(Check),
     /// The agent's call ended. `wall` is its duration if it ran normally, `None` if it was replayed.
@@ -102,7 +103,7 @@ impl Predictor {
                 *session = Session::default();
                 self.retry_demoted();
             }
-            Observation::ApprovalWait => session.await_approval(),
+            Observation::Delayed => session.delay(),
             Observation::TurnStart => session.turn_started(now),
             Observation::Looked => session.looked(now),
             Observation::Changed(paths) => {

@@ -487,7 +487,7 @@ fn a_check_starts_while_its_approval_waits_unless_it_is_a_rerun() {
     for expected in [&[][..], &["pytest"]] {
         desk.tell(Observation::Announced(vec![check("pytest")]));
         assert_eq!(desk.starts(ONE_SLOT), [""; 0]);
-        desk.tell(Observation::ApprovalWait);
+        desk.tell(Observation::Delayed);
         assert_eq!(desk.starts(ONE_SLOT), expected);
         desk.edit("a.py");
     }

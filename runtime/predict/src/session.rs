@@ -105,7 +105,7 @@ impl Session {
         self.announced = chain;
     }
 
-    pub fn await_approval(&mut self) {
+    pub fn delay(&mut self) {
         if let Some(first) = self.put_off.take().filter(|it| self.announced.first() == Some(it)) {
             self.spent.remove(&first);
         }

@@ -53,6 +53,11 @@ impl Calls {
 
     pub fn announce(&mut self, line: Line, segments: Vec<(Check, Command)>) {
         self.announced = segments.into_iter().collect();
+        self.note(line);
+    }
+
+    /// A hook saw the agent ask for this line.
+    pub fn note(&mut self, line: Line) {
         self.lines.truncate(MOST_LINES - 1);
         self.lines.push_front(line);
     }

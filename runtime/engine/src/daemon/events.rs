@@ -4,10 +4,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use toolahead_model::{Check, Event, EventKind, ToolClass};
+use toolahead_policy::may_be_check;
 use toolahead_policy::shell::{self, Command, Line, Source};
 use toolahead_predict::Observation;
 
 use super::Engine;
+use super::claims::Claim;
 
 impl Engine {
     pub(super) fn observe_event(&mut self, event: &Event) {
@@ -26,7 +28,7 @@ impl Engine {
         self.warming_hears(event);
         match &event.kind {
             EventKind::SessionStart => self.tell_predictor(Observation::SessionStart),
-            EventKind::ApprovalWait => self.tell_predictor(Observation::ApprovalWait),
+            EventKind::ApprovalWait => self.tell_predictor(Observation::Delayed),
             EventKind::TurnStart => self.tell_predictor(Observation::TurnStart),
             EventKind::ToolStart { class: ToolClass::Shell { command, cwd }, .. } => {
                 self.refresh_policy();
@@ -37,17 +39,24 @@ impl Engine {
                 self.generations.by_shell = may_edit.then(Vec::new);
                 if !segments.is_empty() {
                     self.settle_changes();
+                } else if self.is_in_a_check() {
+                    return self.calls.note(line);
                 }
                 self.tell_predictor(Observation::Announced(
                     segments.iter().map(|(check, _)| check.clone()).collect(),
                 ));
+                if segments.first().is_some_and(|(_, first)| is_preceded(&line, first)) {
+                    self.tell_predictor(Observation::Delayed);
+                }
                 self.calls.announce(line, segments);
             }
             EventKind::ToolEnd { class: ToolClass::Shell { command, cwd }, .. } => {
                 let checks =
                     shell::parse(command).map_or(0, |line| self.segments(&line, cwd).len());
-                self.calls.end_announcement();
-                self.tell_predictor(Observation::Announced(Vec::new()));
+                if checks > 0 || !self.is_in_a_check() {
+                    self.calls.end_announcement();
+                    self.tell_predictor(Observation::Announced(Vec::new()));
+                }
                 if checks == 0 {
                     self.tell_predictor(Observation::Looked);
                 }
@@ -66,6 +75,12 @@ impl Engine {
         }
     }
 
+    /// A call that comes meanwhile is a sub-agent's, or one of several at once. It says nothing of
+    /// the chain in progress.
+    fn is_in_a_check(&self) -> bool {
+        self.claims.values().any(Claim::is_heavy)
+    }
+
     /// The commands of a line that may run ahead, in order.
     pub(super) fn segments(&self, line: &Line, cwd: &Path) -> Vec<(Check, Command)> {
         let segment = |command: &Command| {
@@ -80,4 +95,10 @@ impl Engine {
         let fed = |command: &&Command| !matches!(command.stdin, Source::Inherited | Source::Null);
         line.commands.iter().filter(|command| !fed(command)).filter_map(segment).collect()
     }
+}
+
+/// Whether a program that may take its time comes before `first`.
+fn is_preceded(line: &Line, first: &Command) -> bool {
+    let mut earlier = line.commands.iter().take_while(|command| *command != first);
+    earlier.any(|command| command.program().is_some_and(|it| it == "sleep" || may_be_check(it)))
 }

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use super::Step;
+use super::{Prelude, Step};
 
 /// What the folders that hold worktrees end in, as `.claude/worktrees` and `app.worktrees` do.
 const WORKTREES: &str = "worktrees/";
@@ -38,7 +38,9 @@ pub(super) fn place(mut step: Step, cwd: &str) -> Step {
     };
     let Some(checkout) = checkout.map(str::to_owned) else { return step };
     let dirs = step.checks.iter_mut().map(|check| &mut check.dir);
-    for path in dirs.chain(step.change.iter_mut().flatten()) {
+    let early =
+        if let Some(Prelude::Edit(paths)) = &mut step.prelude { &mut paths[..] } else { &mut [] };
+    for path in dirs.chain(early).chain(step.change.iter_mut().flatten()) {
         if let Ok(below) = Path::new(path).strip_prefix(&checkout) {
             *path = below.to_string_lossy().into_owned();
         }

@@ -7,10 +7,14 @@ use super::trace::{Tool, ToolCall};
 
 /// Their time is the user's.
 const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+/// A shorter delay is that of hooks and the shell's start, or of rounding to seconds.
+const SHORTEST_PROMPT_MS: f64 = 2000.0;
 
 pub(super) fn read(line: &Value, timeline: &mut Timeline) {
-    // A sub-agent's calls lie within the time of the call that started it.
-    let Some(at) = time_of(line).filter(|_| line["isSidechain"] != true) else { return };
+    let Some(at) = time_of(line) else { return };
+    if line["data"]["type"] == "bash_progress" {
+        return note_progress(line, at, timeline);
+    }
     if timeline.workspace.is_none() {
         timeline.workspace = text_of(&line["cwd"]);
     }
@@ -30,6 +34,15 @@ pub(super) fn read(line: &Value, timeline: &mut Timeline) {
     }
     if line["type"] == "user" && line["isMeta"] != true && of_type("tool_result").next().is_none() {
         timeline.prompts.push(at);
+    }
+}
+
+/// A command that runs for long says for how long it has. Any more since its call was a prompt.
+fn note_progress(line: &Value, at: i64, timeline: &mut Timeline) {
+    let span = line["parentToolUseID"].as_str().and_then(|id| timeline.open.get_mut(id));
+    if let Some((span, ran)) = span.zip(line["data"]["elapsedTimeSeconds"].as_f64()) {
+        let waited = at.saturating_sub(span.start) as f64 - 1e3 * ran;
+        span.call.approval_ms.get_or_insert(if waited > SHORTEST_PROMPT_MS { waited } else { 0.0 });
     }
 }
 

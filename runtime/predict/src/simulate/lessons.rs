@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use toolahead_model::Check;
 
-use super::Step;
+use super::{Prelude, Step};
 use crate::features::{Features, QUIET};
 use crate::{Observation, Predictor};
 
@@ -26,8 +26,10 @@ pub struct Lessons {
 
 /// The checks that open a call before the next change. A chain's later ones need no guess.
 fn coming(steps: &[Step]) -> Vec<&Check> {
-    let last = steps.iter().position(|step| step.change.is_some()).map_or(steps.len(), |at| at + 1);
-    steps[..last].iter().filter(|step| !step.mixed).filter_map(|step| step.checks.first()).collect()
+    let is_last = |step: &Step| step.change.is_some() || step.prelude.is_some();
+    let last = steps.iter().position(is_last).map_or(steps.len(), |at| at + 1);
+    let can_hit = |step: &&Step| !step.mixed && !matches!(step.prelude, Some(Prelude::Edit(_)));
+    steps[..last].iter().filter(can_hit).filter_map(|step| step.checks.first()).collect()
 }
 
 /// The lessons of one project's sessions.
@@ -53,6 +55,11 @@ pub fn lessons(sessions: &[Vec<Step>]) -> Lessons {
             }
             now += Duration::from_secs_f64(until);
             predictor.observe(now, Observation::Announced(step.checks.clone()));
+            match step.prelude.clone() {
+                Some(Prelude::Edit(paths)) => predictor.observe(now, Observation::Changed(paths)),
+                Some(Prelude::Format) => predictor.observe(now, Observation::Changed(Vec::new())),
+                None => {}
+            }
             let native = step.took / step.checks.len().max(1) as f64;
             for (done, check) in step.checks.iter().enumerate() {
                 predictor.observe(now, Observation::Called(check.clone()));

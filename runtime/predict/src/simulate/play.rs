@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use toolahead_model::{Check, Usage};
 
-use super::{Model, Slowdown, Step};
+use super::{Model, Prelude, Slowdown, Step};
 use crate::{
     AgentLoad, Budget, History, Observation, Outcome, Predictor, Running, Settings, Situation,
 };
@@ -95,9 +95,13 @@ fn oracle(steps: &[Step]) -> f64 {
     let (mut now, mut changed, mut saved) = (0.0, 0.0, 0.0);
     let mut ran: HashMap<&Check, f64> = HashMap::new();
     for step in steps {
-        let mut called = now + step.think;
+        let mut called = now + step.think + step.approval;
         now = called + step.took;
         let native = step.took / step.checks.len().max(1) as f64;
+        if matches!(step.prelude, Some(Prelude::Edit(_))) {
+            changed = called;
+            ran.clear();
+        }
         for check in &step.checks {
             let since = ran.insert(check, called + native).unwrap_or(changed);
             saved += if step.mixed { 0.0 } else { native.min(called - since) };
@@ -158,7 +162,9 @@ impl<'a> World<'a> {
         let mut checkout = "";
         for (place, step) in steps.iter().enumerate() {
             self.totals.calls += 1;
-            self.totals.wall += step.think + step.took;
+            if !step.is_nested {
+                self.totals.wall += step.think + step.took;
+            }
             self.future = (&steps[place..], 0);
             if step.turn_start {
                 self.tell(Observation::TurnStart);
@@ -169,7 +175,7 @@ impl<'a> World<'a> {
                 self.change(Vec::new());
             }
             if step.checks.is_empty() {
-                self.pass(step.took);
+                self.pass(step.approval + step.took);
             } else {
                 self.chain(step);
             }
@@ -191,6 +197,18 @@ impl<'a> World<'a> {
         let native = step.took / step.checks.len() as f64;
         self.totals.check_time += step.took;
         self.tell(Observation::Announced(step.checks.clone()));
+        if step.approval > 0.0 {
+            self.tell(Observation::Delayed);
+            self.pass(step.approval);
+        }
+        match &step.prelude {
+            Some(Prelude::Edit(paths)) => self.change(paths.clone()),
+            Some(Prelude::Format) => {
+                self.drop_runs(|run| !step.checks.contains(&run.check));
+                self.tell(Observation::Changed(Vec::new()));
+            }
+            None => {}
+        }
         for check in &step.checks {
             self.totals.checks += 1;
             self.future.1 += 1;
@@ -285,6 +303,9 @@ impl<'a> World<'a> {
     fn duration_of(&self, check: &Check) -> f64 {
         let (steps, mut called) = self.future;
         for step in steps {
+            if called == 0 && matches!(step.prelude, Some(Prelude::Edit(_))) {
+                break;
+            }
             if !step.mixed && step.checks[called..].contains(check) {
                 return step.took / step.checks.len() as f64;
             }

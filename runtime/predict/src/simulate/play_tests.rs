@@ -1,3 +1,5 @@
+use proptest::prelude::*;
+
 use super::*;
 
 fn edit(think: f64) -> Step {
@@ -59,6 +61,52 @@ fn a_call_that_also_edits_never_hits() {
     let mixed = Step { mixed: true, ..run(4.0, 2.0, &["pytest"]) };
     let totals = play(&rounds(&[edit(1.0), mixed], 3), &Options::with_slots(3));
     assert_eq!((totals.hits, totals.oracle, totals.wasted), (0, 0.0, 4.0));
+}
+
+#[test]
+fn an_edit_that_opens_a_chain_leaves_a_lead_to_its_later_checks_alone() {
+    let chain = Step { prelude: Some(Prelude::Edit(Vec::new())), ..run(9.0, 4.0, &["a", "b"]) };
+    let totals = play(&rounds(&[edit(1.0), chain], 3), &Options::with_slots(3));
+    assert_eq!((totals.hits, totals.saved, totals.oracle), (3, 6.0, 6.0));
+}
+
+#[test]
+fn an_approval_prompt_is_lead_and_a_sub_agent_is_no_wall_time() {
+    let test = Step { approval: 3.0, is_nested: true, ..run(0.0, 10.0, &["pytest"]) };
+    let totals = play(&rounds(&[edit(1.0), test], 2), &Options::with_slots(1));
+    assert_eq!((totals.saved, totals.oracle, totals.wall), (3.0, 6.0, 2.0));
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    let programs = prop::sample::subsequence(vec!["a", "b", "c"], 0..=3).prop_shuffle();
+    (0.0..9.0, 0.0..20.0, programs, 0..8).prop_map(|(think, took, programs, kind)| {
+        let step = run(think, took, &programs);
+        match kind {
+            0 | 1 => edit(think),
+            2 => Step { approval: think, ..step },
+            3 if !programs.is_empty() => Step { prelude: Some(Prelude::Format), ..step },
+            4 if !programs.is_empty() => Step { prelude: Some(Prelude::Edit(Vec::new())), ..step },
+            5 => Step { ok: false, turn_start: true, ..step },
+            _ => step,
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(64)
+    })]
+
+    #[test]
+    fn nothing_beats_the_perfect_guess(steps in prop::collection::vec(any_step(), 1..40)) {
+        for clock in [Clock::Recorded, Clock::Compressed] {
+            let options = Options { clock, ..Options::with_slots(3) };
+            let totals = play(std::slice::from_ref(&steps), &options);
+            prop_assert!(totals.saved <= totals.oracle + 1e-6, "{totals:?}");
+        }
+    }
 }
 
 #[test]

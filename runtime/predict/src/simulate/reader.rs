@@ -24,6 +24,8 @@ pub struct Recording {
 pub struct Reader {
     traced: Vec<ToolCall>,
     timeline: Timeline,
+    /// Of Claude Code's sub-agents.
+    sidechain: Timeline,
     rollout: codex::Rollout,
     damaged_lines: u64,
 }
@@ -39,7 +41,12 @@ impl Reader {
                 Err(_) => self.damaged_lines += 1,
             },
             Ok(line) if line["payload"].is_object() => self.rollout.read(&line, &mut self.timeline),
-            Ok(line) if line["message"].is_object() => claude::read(&line, &mut self.timeline),
+            Ok(line) if line["message"].is_object() || line["type"] == "progress" => {
+                match line["isSidechain"] == true {
+                    true => claude::read(&line, &mut self.sidechain),
+                    false => claude::read(&line, &mut self.timeline),
+                }
+            }
             Ok(_) => {}
             Err(_) => self.damaged_lines += u64::from(!text.is_empty()),
         }
@@ -47,10 +54,13 @@ impl Reader {
 
     pub fn finish(mut self) -> Recording {
         self.rollout.finish(&mut self.timeline);
-        let workspace = self.timeline.workspace.clone();
-        let started_ms = self.timeline.spans.iter().map(|span| span.start).min();
+        let workspace = self.timeline.workspace.clone().or(self.sidechain.workspace.clone());
+        let started_ms =
+            self.timeline.spans.iter().chain(&self.sidechain.spans).map(|it| it.start).min();
         let mut calls = self.traced;
         calls.extend(self.timeline.calls());
+        let nested = self.sidechain.calls().into_iter();
+        calls.extend(nested.map(|call| ToolCall { sub_agent: true, ..call }));
         if !calls.iter().any(ToolCall::is_timed) {
             calls.clear();
         }

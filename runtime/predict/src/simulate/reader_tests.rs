@@ -63,7 +63,7 @@ fn an_untimed_trace_has_no_steps() {
 }
 
 #[test]
-fn a_claude_code_transcript_leaves_out_idle_time_refusals_and_sub_agents() {
+fn a_claude_code_transcript_leaves_out_idle_time_and_refusals_and_sets_sub_agents_apart() {
     let line = |kind, second, content| json!({"type": kind, "timestamp": at(second), "cwd": "/p", "message": {"content": content}});
     let call = |second, id, name, input| {
         line(
@@ -76,22 +76,32 @@ fn a_claude_code_transcript_leaves_out_idle_time_refusals_and_sub_agents() {
         let block = json!({"type": "tool_result", "tool_use_id": id, "is_error": is_error, "content": text});
         line("user", second, json!([block]))
     };
-    let mut sub_agent = line("user", 9, json!("look"));
-    sub_agent["isSidechain"] = true.into();
+    let aside = |mut line: Value| {
+        line["isSidechain"] = true.into();
+        line
+    };
+    let progress = json!({"type": "progress", "timestamp": at(125), "parentToolUseID": "4",
+        "data": {"type": "bash_progress", "elapsedTimeSeconds": 3}});
     let recording = read(&[
         line("user", 0, json!("mend it")),
         call(2, "1", "Bash", json!({"command": "pytest"})),
         result(7, "1", true, "Exit code 1"),
-        sub_agent,
+        aside(line("user", 7, json!("look"))),
+        aside(call(8, "5", "Bash", json!({"command": "pytest"}))),
+        aside(result(9, "5", false, "")),
         call(10, "2", "Edit", json!({"file_path": "/p/a.py"})),
         result(11, "2", false, ""),
         call(12, "3", "Bash", json!({"command": "make test"})),
         result(40, "3", true, "The user doesn't want to proceed with this tool use."),
         line("user", 100, json!([{"type": "text", "text": "use pytest"}])),
         call(102, "4", "Bash", json!({"command": "pytest"})),
-        result(107, "4", false, ""),
+        progress,
+        result(127, "4", false, ""),
     ]);
-    assert_eq!((recording.workspace.as_deref(), recording.steps), (Some("/p"), session()));
+    let mut steps = session();
+    steps.push(Step { think: 1.0, took: 1.0, is_nested: true, ..steps[2].clone() });
+    steps[2].approval = 20.0;
+    assert_eq!((recording.workspace.as_deref(), recording.steps), (Some("/p"), steps));
 }
 
 fn rollout(second: u32, payload: Value) -> Value {

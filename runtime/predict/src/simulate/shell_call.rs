@@ -1,26 +1,16 @@
 //! What a recorded shell call did, judged from its text alone.
 //!
-//! The daemon sees real calls and real changes and needs none of this. In doubt, the judgement goes
-//! against running ahead.
+//! The daemon sees real calls and real changes and needs none of this.
 
+use std::mem::take;
 use std::path::{Component, Path, PathBuf};
 
 use toolahead_model::Check;
 use toolahead_policy::family::{self, Kind};
-use toolahead_policy::shell::{self, Command, Sink, base_name};
+use toolahead_policy::shell::{self, Command, Dialect, Sink, base_name};
 
-use super::Step;
+use super::{Prelude, Step};
 use crate::timeout;
-
-/// They change no file, unless their output is sent to one.
-#[rustfmt::skip]
-const VIEWERS: &[&str] = &[
-    "cd", "pushd", "popd", "source", ".", "export", "set", "unset", "true", "echo", "printf", "pwd",
-    "test", "[", "which", "mkdir", "stat", "file", "diff", "wc", "sort", "uniq", "cut", "tr", "awk",
-    "sed", "jq", "cat", "nl", "head", "tail", "rg", "grep", "find", "fd", "ls", "tree",
-];
-const GIT_VIEWERS: &[&str] =
-    &["status", "diff", "log", "show", "rev-parse", "branch", "ls-files", "grep"];
 
 const EDITORS: &[&str] = &["patch", "apply_patch", "tee", "Set-Content"];
 const MOVERS: &[&str] =
@@ -41,13 +31,12 @@ const WRITING_SCRIPT: &[&str] = &[":w@", ".write(", ".write_text(", "writeFile"]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Check,
+    /// It changes no file, unless its output is sent to one. An unknown program is taken for one.
     Viewer,
-    /// It is taken to leave the checks of its own chain alone, and to void everything after.
     Formatter,
     Editor,
     /// It changes files that it does not name one by one.
     Mover,
-    Unknown,
 }
 
 /// `path` relative to the workspace, or absolute if it lies outside.
@@ -65,13 +54,15 @@ pub(super) fn below(workspace: &Path, path: &Path) -> String {
 /// The checks, `mixed` and `change` of a call.
 pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
     // Sessions recorded on Windows have PowerShell's name for it.
-    let Ok(parsed) = shell::parse(&line.replace("Set-Location ", "cd ")) else {
+    let line = line.replace("Set-Location ", "cd ");
+    let Ok(parsed) = shell::parse(&line) else {
         return Step { change: Some(Vec::new()), ..Step::default() };
     };
     let mut step = Step::default();
     if WRITING_SCRIPT.iter().any(|sign| line.contains(sign)) {
         (step.mixed, step.change) = (true, Some(Vec::new()));
     }
+    let mut has_edited = false;
     for command in &parsed.commands {
         let words: Vec<&str> = command.words.iter().map(AsRef::as_ref).collect();
         let dir = cwd.join(command.dir.as_deref().unwrap_or(Path::new("")));
@@ -83,8 +74,12 @@ pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
             let paths = step.change.get_or_insert_default();
             paths.extend(file.map(|file| below(workspace, &dir.join(file))));
         }
-        step.mixed |= matches!(role, Role::Editor | Role::Mover | Role::Unknown);
+        has_edited |= matches!(role, Role::Editor | Role::Mover);
         if role == Role::Check {
+            if step.checks.is_empty() && !step.mixed {
+                let kind = if take(&mut has_edited) { Prelude::Edit } else { |_| Prelude::Format };
+                step.prelude = step.change.take().map(kind);
+            }
             // Another value of a variable is another call.
             let set =
                 command.assignments.iter().map(|(name, value)| format!("{name}={}", value.text));
@@ -92,10 +87,12 @@ pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
             let bare = timeout::split(&words).map_or(&words[..], |(_, bare)| bare);
             let argv = set.chain(bare.iter().cloned()).collect();
             step.checks.push(Check { dir: below(workspace, &dir), argv });
-            step.mixed |= command.nested || command.background || command.dir.is_none();
+            step.mixed |=
+                has_edited || command.nested || command.background || command.dir.is_none();
         }
     }
-    step.mixed &= !step.checks.is_empty();
+    let is_shimmed = || shell::unaffected(&line, Dialect::Bash, &[]).is_some();
+    step.mixed = !step.checks.is_empty() && (step.mixed || !is_shimmed());
     step
 }
 
@@ -144,24 +141,22 @@ fn role_of_chore(program: &str, arguments: &[&str]) -> Role {
     match (program, arguments) {
         ("git", ["-C", _, rest @ ..]) => role_of_chore(program, rest),
         ("git", ["stash", "list" | "show", ..]) => Role::Viewer,
-        ("git", [verb, ..]) if GIT_VIEWERS.contains(verb) => Role::Viewer,
         ("git", [verb, ..]) if GIT_MOVERS.contains(verb) => Role::Mover,
         ("gh", ["pr", "checkout", ..]) => Role::Mover,
         ("go", ["generate", ..] | ["mod", "tidy", ..]) => Role::Formatter,
         ("rm", _) if arguments.iter().all(in_temp) => Role::Viewer,
         (_, [verb, ..]) if INSTALLERS.contains(&program) && INSTALLS.contains(verb) => Role::Mover,
         _ if MOVERS.contains(&program) => Role::Mover,
-        _ if VIEWERS.contains(&program) => Role::Viewer,
         _ if arguments.iter().any(|word| REWRITES.contains(word)) => Role::Formatter,
-        _ => Role::Unknown,
+        _ => Role::Viewer,
     }
 }
 
-/// Output sent to a scratch file is no edit, but a check may still read it.
+/// Output sent to a scratch file is no edit.
 fn role_of_redirect(file: &str) -> Role {
     let is_scratch = file.starts_with('$') || file.starts_with("/tmp/");
     let is_source = [".py", ".go", ".ts", ".js", ".sh"].iter().any(|end| file.ends_with(end));
-    if is_scratch && !is_source { Role::Unknown } else { Role::Editor }
+    if is_scratch && !is_source { Role::Viewer } else { Role::Editor }
 }
 
 #[cfg(test)]

@@ -17,19 +17,26 @@ fn a_check_is_its_folder_and_words_without_the_plumbing() {
 }
 
 #[test]
-fn a_formatter_changes_files_after_its_chain() {
-    assert_eq!(
-        judged("cargo fmt && cargo test"),
-        (vec!["cargo test (in app)".to_owned()], false, Some(vec![]))
-    );
+fn a_change_comes_before_the_checks_or_after_them() {
+    let changes = |line| {
+        let step = step(line, Path::new("/w"), Path::new("/w"));
+        (step.prelude, step.change)
+    };
+    assert_eq!(changes("cargo fmt && cargo test"), (Some(Prelude::Format), None));
+    assert_eq!(changes("cargo test && cargo fmt"), (None, Some(vec![])));
+    let edit = Prelude::Edit(vec!["a.py".to_owned()]);
+    assert_eq!(changes("sed -i 1d a.py; pytest; rm x"), (Some(edit), Some(vec![])));
 }
 
 #[test]
-fn anything_else_beside_a_check_rules_out_a_hit() {
+fn an_edit_between_checks_or_a_form_without_the_shim_rules_out_a_hit() {
     for line in
-        ["./setup && pytest", "rm x; pytest", "for i in 1 2; do pytest; done", "cd $X && pytest"]
+        ["time pytest", "mypy; rm x; pytest", "for i in 1 2; do pytest; done", "cd $X && pytest"]
     {
         assert!(judged(line).1, "{line}");
+    }
+    for line in ["./setup && pytest", "pytest && git commit -m done", "pytest; rm x"] {
+        assert!(!judged(line).1, "{line}");
     }
 }
 

@@ -59,11 +59,14 @@ impl Timeline {
             let think =
                 Some(start.saturating_sub(ready).max(0)).filter(|ms| *ms <= LONGEST_THINK_MS);
             let most = if call.tool == Tool::Edit { LONGEST_EDIT_MS } else { i64::MAX };
-            let took = end.saturating_sub(start.max(ready)).clamp(0, most);
+            let asked = start.max(ready);
+            let began = asked.max(start.saturating_add(call.approval_ms.unwrap_or(0.0) as i64));
+            let took = end.saturating_sub(began).clamp(0, most);
             busy_until = Some(end.max(ready));
             ToolCall {
                 think_ms: think.map(|ms| ms as f64),
                 tool_ms: Some(took as f64),
+                approval_ms: Some(began.saturating_sub(asked) as f64),
                 turn_start: prompt.is_some(),
                 ..call
             }

@@ -40,6 +40,9 @@ pub(super) struct ToolCall {
     pub red: bool,
     pub think_ms: Option<f64>,
     pub tool_ms: Option<f64>,
+    /// The wait for the user's approval, between the two.
+    pub approval_ms: Option<f64>,
+    pub sub_agent: bool,
     pub turn_start: bool,
 }
 
@@ -64,7 +67,9 @@ impl ToolCall {
         };
         let step = checkout::place(step, &below(workspace, &cwd));
         let (think, took) = (seconds(self.think_ms), seconds(self.tool_ms));
-        Step { think, took, turn_start: self.turn_start, ok: self.ok && !self.red, ..step }
+        let (approval, is_nested) = (seconds(self.approval_ms), self.sub_agent);
+        let (turn_start, ok) = (self.turn_start, self.ok && !self.red);
+        Step { think, took, approval, is_nested, turn_start, ok, ..step }
     }
 
     fn edited(&self, workspace: &Path) -> Option<Vec<String>> {
