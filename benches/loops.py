@@ -1,8 +1,10 @@
 """Edit, think, test: through the MCP tools of each ToolAhead, and with plain files and processes."""
 
+import json
 import shlex
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from contenders import Answer, Daemon, McpClient, Place, python_toolahead, scratch_place, toolahead
@@ -43,6 +45,18 @@ def through(suite: Suite, daemon: Daemon, client: McpClient, lead: float) -> Ans
     return answer
 
 
+def simulated_saving(suite: Suite, plain: Sequence[float]) -> float:
+    """What `toolahead simulate` makes of the rounds without ToolAhead, for each round."""
+    edit = {"tool": "edit", "path": f"/w/{suite.source}", "ok": True, "tool_ms": 0}
+    run = {"tool": "run", "command": suite.command, "ok": True, "think_ms": 1000 * LEAD}
+    calls = [call for took in plain for call in (edit, {**run, "tool_ms": 1000 * took})]
+    with scratch_place() as place:
+        place.write({"trace.jsonl": "".join(f"{json.dumps(call)}\n" for call in calls)})
+        report = json.loads(place.run("toolahead", "simulate", "trace.jsonl", "--json"))
+    # The first round only teaches it the check.
+    return float(report["saved_compressed_s"]) / (len(plain) - 1)
+
+
 def loop(suite: Suite, quick: bool) -> Iterator[Row]:
     # Ten rounds of a short suite vary by more than the 3% that is judged.
     rounds = 2 if quick else 30
@@ -69,6 +83,11 @@ def loop(suite: Suite, quick: bool) -> Iterator[Row]:
     yield Row(
         f"Wait for {suite}, {LEAD} s after an edit", "s", waits, "9 hits in 10", met, note, True
     )
+
+    live = statistics.mean(waits[WITHOUT]) - statistics.mean(waits[OURS])
+    simulated = simulated_saving(suite, waits[WITHOUT])
+    note = f"simulated {simulated:.2f} s, an error of {simulated - live:+.2f} s"
+    yield Row(f"Saving a round of {suite}", "s", {OURS: [live]}, note=note)
 
     waits = {OURS: [it.seconds for it in unled], WITHOUT: waits[WITHOUT]}
     yield bounded_ratio(f"Wait for {suite}, with no lead", waits, 1.03)

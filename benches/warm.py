@@ -60,7 +60,7 @@ def cold() -> tuple[float, float]:
 
 
 def warmed(lead: float) -> tuple[float, str]:
-    """The agent edits half way through its lead. Also says what became of the warm-up."""
+    """The agent edits half way through its lead. Also says what was left to build."""
     with scratch_place(copy_of=RIPGREP.folder()) as place, toolahead(place) as daemon:
         place.run(BINARY, "warm", WARM_UP)
         hook(place, "SessionStart")
@@ -68,11 +68,12 @@ def warmed(lead: float) -> tuple[float, str]:
         RIPGREP.edit(place)
         time.sleep(lead / 2)
 
-        def check() -> None:
-            hook(place, "PreToolUse")
-            place.run(BINARY, "run", "--", *shlex.split(RIPGREP.command))
-
-        return seconds(check), daemon.status()["warm"]["commands"][0]["last"]
+        started = time.perf_counter()
+        hook(place, "PreToolUse")
+        output = place.run(BINARY, "run", "--", *shlex.split(RIPGREP.command))
+        wait = time.perf_counter() - started
+        last = daemon.status()["warm"]["commands"][0]["last"]
+        return wait, f"{output.count('Compiling ')} crates left, {last}"
 
 
 def measure(quick: bool) -> Iterator[Row]:
@@ -83,8 +84,8 @@ def measure(quick: bool) -> Iterator[Row]:
         wait, outcome = warmed(build)
         times[WITHOUT].append(check)
         times[OURS].append(wait)
-        outcomes.add(str(outcome))
+        outcomes.add(outcome)
     fall = 1 - paired_ratio(times[OURS], times[WITHOUT])
-    note = f"{fall:.0%} less; {', '.join(sorted(outcomes))}"
+    note = f"{fall:.0%} less; {'; '.join(sorted(outcomes))}"
     name = f"The first {RIPGREP} in a cold worktree, after an edit"
     yield Row(name, "s", times, "70% less", fall >= 0.7, note)
