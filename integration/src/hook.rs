@@ -1,4 +1,5 @@
-//! `toolahead hook`: tells the daemon what the agent does. It never rewrites or approves a call.
+//! `toolahead hook`: tells the daemon what the agent does. It never rewrites or approves a call of
+//! the agent's own tools.
 
 mod answer;
 mod entry;
@@ -29,7 +30,14 @@ const USE_MCP: &str = "This project uses ToolAhead's file tools (toolahead init 
                        Edit with mcp__toolahead__edit_file or mcp__toolahead__write_file.";
 
 /// Acts on one payload and returns what to print. Whatever fails, that is the agent's neutral answer.
-pub fn answer(agent: Agent, scope: Scope, event: &str, payload: &[u8]) -> String {
+/// `read_rules` is called before the daemon can start a run on rules that are out of date.
+pub fn answer(
+    agent: Agent,
+    scope: Scope,
+    event: &str,
+    payload: &[u8],
+    read_rules: impl FnOnce(&Project),
+) -> String {
     let remark = || {
         let seen = agent.observe(event, &serde_json::from_slice::<Value>(payload).ok()?)?;
         let project = Project::around(&seen.cwd).ok()?;
@@ -37,6 +45,10 @@ pub fn answer(agent: Agent, scope: Scope, event: &str, payload: &[u8]) -> String
             let _ =
                 pass_through(&Shim::of(project.home(), &seen.event.session)?, agent, &seen.event);
             return None;
+        }
+        // A subagent's worktree has no turns of its own.
+        if seen.event.kind == EventKind::TurnStart || !Door::of(&project).socket().exists() {
+            read_rules(&project);
         }
         (!once::is_copy(project.home(), scope, payload)).then(|| handle(agent, project, seen))?
     };

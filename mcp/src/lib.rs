@@ -24,7 +24,7 @@ use thiserror::Error;
 use tokio::signal::unix::{SignalKind, signal};
 use toolahead_store::Project;
 
-pub use crate::rights::{answer_claude, check_rules_carry_over};
+pub use crate::rights::{answer_claude, check_rules_carry_over, note_hidden};
 use crate::server::Server;
 use crate::session::Session;
 

@@ -1,7 +1,7 @@
 //! The table "what may run ahead".
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toolahead_model::{Check, Isolation, printable};
 
@@ -20,6 +20,8 @@ pub struct Policy {
     config: Config,
     /// The policy of the whole machine, whose paths are in `config` too.
     machine: Config,
+    /// How many of the last secrets in `config` are only hidden by an agent's sandbox.
+    hidden: usize,
     root: Root,
     trusted: bool,
     broken: Option<String>,
@@ -49,6 +51,20 @@ impl Policy {
         self.config.paths.secret.extend_from_slice(&machine.paths.secret);
         self.config.paths.read_only.extend_from_slice(&machine.paths.read_only);
         Self { machine, ..self }
+    }
+
+    /// Adds the paths that an agent's own sandbox hides, as secrets. Call it after [`Self::narrowed_by`].
+    pub fn hiding(mut self, paths: Vec<PathBuf>) -> Self {
+        self.hidden += paths.len();
+        self.config.paths.secret.extend(paths);
+        self
+    }
+
+    /// The same as [`Self::paths`], less what [`Self::hiding`] added.
+    pub fn listed_paths(&self) -> Paths {
+        let mut paths = self.config.paths.clone();
+        paths.secret.truncate(paths.secret.len() - self.hidden);
+        paths
     }
 
     /// The policy while a file that may hold exclusions cannot be read: it admits nothing.

@@ -100,7 +100,11 @@ fn answer_hook(words: &[String]) {
         // The MCP tools are set up project by project.
         let is_for_tools = (agent, scope) == (Agent::Claude, Scope::Project);
         let about_tools = is_for_tools.then(|| toolahead_mcp::answer_claude(&payload)).flatten();
-        let answer = about_tools.unwrap_or_else(|| hook::answer(agent, scope, word(1), &payload));
+        let answer = about_tools.unwrap_or_else(|| {
+            hook::answer(agent, scope, word(1), &payload, |project| {
+                toolahead_mcp::note_hidden(agent.id(), project)
+            })
+        });
         let _ = io::stdout().write_all(answer.as_bytes());
     }
 }

@@ -9,18 +9,14 @@ from .attended import AttendedClaude, AttendedCodex, questions
 from .driver import Agent, Claude, Desk
 from .model import MAIN
 from .script import Script, Shell, Step, Tool
-from .test_rights import set_rules
+from .test_rights import PROFILE, set_rules
 
 CLAUDE_MODES = ["manual", "acceptEdits", "plan", "dontAsk", "bypassPermissions", "auto"]
 CODEX_SANDBOXES = {
     "read-only": 'sandbox_mode = "read-only"',
     "workspace-write": 'sandbox_mode = "workspace-write"',
     "full-access": 'sandbox_mode = "danger-full-access"',
-    "profile": """
-        default_permissions = "mine"
-        permissions.mine.extends = ":workspace"
-        permissions.mine.filesystem.":workspace_roots" = { ".env" = "deny", "locked" = "read" }
-    """,
+    "profile": PROFILE,
 }
 CODEX_POLICIES: dict[str, object] = {MAIN: "on-request", "untrusted": "untrusted", "never": "never"}
 # It chooses, for each kind of question, between two of those.

@@ -2,13 +2,19 @@
 
 import json
 import re
+from pathlib import Path
 
 from .calculator import once_prepared
-from .driver import Agent, Claude, Codex, Desk
+from .driver import Agent, Claude, Codex, Desk, wait_until
 from .script import Script, Shell, Step, Tool
 
 TARGETS = {"test": "allow", "check": "ask", "lint": "deny", "typecheck": None}
 EDIT = Shell("touch source")
+PROFILE = """
+default_permissions = "mine"
+permissions.mine.extends = ":workspace"
+permissions.mine.filesystem.":workspace_roots" = { ".env" = "deny", "locked" = "read" }
+"""
 
 
 def set_rules(agent: Agent) -> None:
@@ -87,6 +93,26 @@ def test_a_replay_writes_nothing_that_the_agents_sandbox_forbids(agent: Agent, d
     outcomes = agent.play([EDIT, test, EDIT, once_prepared(desk, test)]).outcomes
     assert all("Read-only file system" in outcomes[n].output for n in (1, 3)), outcomes
     assert ((cache / "made").exists(), desk.hits()) == (False, 0)
+
+
+def test_no_run_ahead_reads_what_the_agents_sandbox_hides(agent: Agent, desk: Desk) -> None:
+    agent.sandbox = True
+    if isinstance(agent, Claude):
+        agent.permissions["deny"] = ["Read(./.env)"]
+    elif isinstance(agent, Codex):
+        agent.mode = PROFILE
+    desk.write({".env": "hunter2\n", "Makefile": "test:\n\t@sleep 0.5; cat source .env\n"})
+    desk.toolahead("init")
+
+    def has_run_ahead() -> bool:
+        status = desk.status()
+        return bool(status["stats"]["sandbox_runs"]) and not status["inflight"]
+
+    search = Shell("grep -rsl -D skip hunter2 ~/.toolahead/run/; echo done")
+    look = Step(search, before=lambda: wait_until(has_run_ahead, desk.explain))
+    outcomes = agent.play([EDIT, Shell("make test"), EDIT, look]).outcomes
+    assert outcomes[3].output.strip() == "done", outcomes
+    assert "it read a secret" in "".join(map(Path.read_text, desk.home.rglob("audit.jsonl")))
 
 
 def test_strict_mode_hides_the_native_edit_until_it_is_left(agent: Agent, desk: Desk) -> None:

@@ -30,7 +30,7 @@ impl Rights {
     /// A client that is not Codex gets Claude Code's rules, which several read. Fails if a file
     /// that may hold a rule cannot be read.
     pub(super) fn load(site: &Site, policy: &Policy, client: &Client) -> Result<Self, String> {
-        let paths = policy.paths().resolve(site.root(), &site.home());
+        let paths = policy.listed_paths().resolve(site.root(), &site.home());
         let listed = |paths: Vec<PathBuf>, access, key: &str| {
             let why = format!("toolahead.toml lists it under `{key}`");
             Vec::from_iter(

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use toolahead_model::{Environment, printable};
-use toolahead_store::Project;
+use toolahead_store::{LoadedPolicy, Project};
 
 pub use call::Rights;
 pub use claude::answer_claude;
@@ -89,6 +89,12 @@ impl Site {
         self.env.get(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
     }
 
+    /// A path of an agent's settings, which may start at the home or at `base`.
+    fn absolute(&self, path: &str, base: &Path) -> PathBuf {
+        let below_home = Path::new(path).strip_prefix("~").map(|rest| self.home().join(rest));
+        below_home.unwrap_or_else(|_| base.join(path)).components().collect()
+    }
+
     fn home(&self) -> PathBuf {
         self.folder("HOME").or_else(std::env::home_dir).unwrap_or_default()
     }
@@ -105,6 +111,9 @@ struct Rules {
     not_carried: Vec<String>,
     /// Whether the user has a hook of their own before some tool.
     has_hooks: bool,
+    /// Absolute patterns of what its sandbox hides from commands, and of what it shows below those.
+    hidden: Vec<PathBuf>,
+    shown: Vec<PathBuf>,
     /// Codex's allow rules, as regular expressions.
     allowed_prefixes: Vec<String>,
     /// The rest is Claude Code's.
@@ -120,12 +129,35 @@ pub fn check_rules_carry_over(agent: &str, project: &Project) -> Result<(), Stri
     not_carried(agent, &Site::new(project.clone(), None))
 }
 
+/// Keeps runs ahead from what the sandbox of `agent` hides. For its hook to call.
+pub fn note_hidden(agent: &str, project: &Project) {
+    let pid = std::env::var("CLAUDE_PID").ok().filter(|_| agent == "claude");
+    let site = Site::new(project.clone(), pid.and_then(|pid| pid.parse().ok()));
+    if let Ok(paths) = hidden(agent, &site) {
+        let _ = LoadedPolicy::note_hidden(project, agent, paths);
+    }
+}
+
+/// A secret has no exceptions, so a hidden folder with something shown below it cannot be one.
+fn hidden(agent: &str, site: &Site) -> Result<Vec<PathBuf>, String> {
+    let Rules { mut hidden, mut shown, .. } = rules_of(agent, site)?;
+    shown.push(site.root().to_owned());
+    hidden.retain(|path| {
+        !shown.iter().any(|it| it.starts_with(path.to_string_lossy().trim_end_matches("/**")))
+    });
+    Ok(hidden)
+}
+
+fn rules_of(agent: &str, site: &Site) -> Result<Rules, String> {
+    match agent {
+        "claude" => claude::rules(site),
+        "codex" => codex::rules(site),
+        _ => Ok(Rules::default()),
+    }
+}
+
 fn not_carried(agent: &str, site: &Site) -> Result<(), String> {
-    let rules = match agent {
-        "claude" => claude::rules(site)?,
-        "codex" => codex::rules(site)?,
-        _ => Rules::default(),
-    };
+    let rules = rules_of(agent, site)?;
     match rules.not_carried.is_empty() {
         true => Ok(()),
         false => Err(format!(

@@ -216,6 +216,31 @@ fn run_does_not_get_around_claude_codes_sandbox() {
 }
 
 #[test]
+fn what_an_agents_sandbox_hides_is_found_in_its_settings() {
+    let desk = Desk::with(&[]);
+    let found = |agent| {
+        let top = format!("{}/", desk.site.root().parent().unwrap().display());
+        let paths = hidden(agent, &desk.site).unwrap().into_iter();
+        Vec::from_iter(paths.map(|it| it.to_string_lossy().replace(&top, ""))).join(" ")
+    };
+    let files = json!({"denyRead": ["~/keys", "~/", "./data"], "allowRead": ["data/open"]});
+    for (enabled, expected) in [(false, ""), (true, "w[1]/a/*.pem home/keys")] {
+        let sandbox = json!({"enabled": enabled, "filesystem": files});
+        let rules = json!({"deny": ["Read", "Read(./a/*.pem)", "Edit(b)"]});
+        desk.put(".claude/settings.json", json!({"sandbox": sandbox, "permissions": rules}));
+        desk.put(
+            "../home/.claude/settings.json",
+            r#"{"sandbox": {"filesystem": {"allowRead": ["~/x"]}}}"#,
+        );
+        assert_eq!(found("claude"), expected);
+    }
+    let profile = "[permissions.mine.filesystem]\n':minimal' = 'read'\n'~/keys' = 'deny'\n\
+        '/' = 'deny'\n':workspace_roots' = { '.' = 'write', '**/*.env' = 'deny' }";
+    desk.put("../home/.codex/config.toml", profile);
+    assert_eq!(found("codex"), "home/keys w[1]/**/*.env");
+}
+
+#[test]
 fn gemini_gets_nothing_that_it_ignores() {
     let mut desk = Desk::with(&["a/k.pem", "top/f", "a/top/f"]);
     desk.put(".geminiignore", "\u{feff}# keys\r\n\r\n*.pem\r\n/top/\r\n");

@@ -1,14 +1,17 @@
-//! The effective policy of a project, kept in step with the five files it comes from.
+//! The effective policy of a project, kept in step with the six files it comes from.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::{Deserialize, Serialize};
 use toolahead_policy::config::{self, Config};
 use toolahead_policy::{Policy, Root};
 
+use crate::files::{self, FileError};
 use crate::rules::{self, ReplayList, RulesFile};
 use crate::{ConfigBytes, MachinePolicy, Project, Trust};
 
@@ -24,7 +27,7 @@ pub struct LoadedPolicy {
     /// What the user should hear, each naming its file and the remedy.
     pub warnings: Vec<String>,
     project: Project,
-    files: [(PathBuf, Option<Stamp>); 5],
+    files: [(PathBuf, Option<Stamp>); 6],
     settled: bool,
 }
 
@@ -37,6 +40,7 @@ impl LoadedPolicy {
             RulesFile::of(project).path().to_owned(),
             ReplayList::of(project).path().to_owned(),
             MachinePolicy::PATH.into(),
+            Hidden::path(project),
         ];
         // Stamps come first, so that a change during the reading is seen next time.
         let files = paths.map(|path| {
@@ -48,7 +52,8 @@ impl LoadedPolicy {
         let settled = stamps.all(|(_, _, ctime, _)| now.abs_diff(ctime) > SETTLING.as_secs());
         let mut warnings = Vec::new();
         let machine = MachinePolicy::load().map_err(|error| vec![error]);
-        let policy = machine.clone().and_then(|_| read(project, &mut warnings));
+        let hidden = Hidden::read(project).map_err(|error| vec![error.to_string()]);
+        let policy = machine.clone().and(hidden.clone()).and_then(|_| read(project, &mut warnings));
         let policy = policy.unwrap_or_else(|errors| {
             let cause =
                 format!("nothing is admitted until this is corrected: {}", errors.join("; "));
@@ -56,12 +61,35 @@ impl LoadedPolicy {
             Policy::closed(cause)
         });
         let policy = policy.narrowed_by(machine.unwrap_or_default().config);
+        let policy = policy.hiding(hidden.unwrap_or_default().into_values().flatten().collect());
         let real = |path: &Path| path.canonicalize().ok();
         let policy = policy.rooted_at(Root { path: project.workspace().to_owned(), real });
         Self { policy: Arc::new(policy), warnings, project: project.clone(), files, settled }
     }
 
-    /// Whether a file may have changed. Costs five `stat` calls.
+    /// Records the absolute patterns of what the sandbox of `agent` hides. No run ahead reads those,
+    /// since the agent could read its result.
+    pub fn note_hidden(
+        project: &Project,
+        agent: &str,
+        paths: Vec<PathBuf>,
+    ) -> Result<(), FileError> {
+        let is_known =
+            |all: BTreeMap<_, _>| all.get(agent).map_or(paths.is_empty(), |it| *it == paths);
+        if Hidden::read(project).is_ok_and(is_known) {
+            return Ok(());
+        }
+        let _lock = files::lock_beside(&Hidden::path(project))?;
+        let mut by_agent = Hidden::read(project).unwrap_or_default();
+        by_agent.insert(agent.to_owned(), paths);
+        files::write_json(
+            &Hidden::path(project),
+            &Hidden { version: Hidden::VERSION, by_agent },
+            0o600,
+        )
+    }
+
+    /// Whether a file may have changed. Costs six `stat` calls.
     pub fn is_stale(&self) -> bool {
         !self.settled || self.files.iter().any(|(path, seen)| stamp(path) != *seen)
     }
@@ -73,6 +101,25 @@ impl LoadedPolicy {
         }
         let old = std::mem::replace(self, Self::load(&self.project));
         old.policy != self.policy || old.warnings != self.warnings
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hidden {
+    version: u64,
+    by_agent: BTreeMap<String, Vec<PathBuf>>,
+}
+
+impl Hidden {
+    const VERSION: u64 = 1;
+
+    fn path(project: &Project) -> PathBuf {
+        project.state_dir().join("hidden.json")
+    }
+
+    fn read(project: &Project) -> Result<BTreeMap<String, Vec<PathBuf>>, FileError> {
+        let stored = files::read_versioned::<Self>(&Self::path(project), Self::VERSION)?;
+        Ok(stored.map(|it| it.by_agent).unwrap_or_default())
     }
 }
 

@@ -97,6 +97,9 @@ pub fn rules(site: &Site) -> Result<Rules, String> {
             .filter(|_| counts)
             .for_each(|it| source.allow(it.trim(), &mut rules.allowed));
         hooks::add(settings, file, &TOOLS, &mut rules);
+        if is_set("/sandbox/enabled") {
+            source.add_hidden(settings, &mut rules);
+        }
     }
     if is_set("/sandbox/enabled") {
         rules.deny.tools.push((&["run"], "it would leave Claude Code's sandbox".into()));
@@ -196,6 +199,22 @@ impl Source<'_> {
                 };
                 limits.paths.extend(self.anchored(pattern).into_iter().map(rule));
             }
+        }
+    }
+
+    /// Its sandbox hides the paths of its `Read` rules too.
+    fn add_hidden(&self, settings: &Value, rules: &mut Rules) {
+        let denied = items(&settings["permissions"]["deny"]).filter_map(Value::as_str);
+        let reads = denied.map(|rule| parts_of(rule.trim())).filter(|(tool, _)| *tool == "Read");
+        for (_, pattern) in reads.filter(|(_, it)| !matches!(*it, "" | "*") && !it.starts_with('!'))
+        {
+            let absolute =
+                |(anchor, rest): (PathBuf, String)| anchor.join(rest.trim_start_matches('/'));
+            rules.hidden.extend(self.anchored(pattern).into_iter().map(absolute));
+        }
+        for (key, paths) in [("denyRead", &mut rules.hidden), ("allowRead", &mut rules.shown)] {
+            let listed = items(&settings["sandbox"]["filesystem"][key]).filter_map(Value::as_str);
+            paths.extend(listed.map(|path| self.site.absolute(path, self.site.root())));
         }
     }
 

@@ -42,6 +42,7 @@ pub fn rules(site: &Site) -> Result<Rules, String> {
         let config: DocumentMut =
             read_settings(&file)?.parse().map_err(|cause| unreadable(&file, cause))?;
         hooks::add(&hooks_in(&config), &file, &TOOLS, &mut rules);
+        add_hidden(&config, site, &mut rules);
         may_allow &= is_own || is_trusted;
         let trust = config.get("projects").and_then(|all| all.get(&*root)?.get("trust_level"));
         is_trusted |= trust.and_then(Item::as_str) == Some("trusted");
@@ -66,6 +67,28 @@ pub fn rules(site: &Site) -> Result<Rules, String> {
         }
     }
     Ok(rules)
+}
+
+/// From every permission profile, since a session may switch to any.
+fn add_hidden(config: &DocumentMut, site: &Site, rules: &mut Rules) {
+    fn entries(table: Option<&Item>) -> impl Iterator<Item = (&str, &Item)> {
+        table.and_then(Item::as_table_like).into_iter().flat_map(|table| table.iter())
+    }
+    let profiles = entries(config.get("permissions"));
+    for (key, item) in profiles.flat_map(|(_, profile)| entries(profile.get("filesystem"))) {
+        let base = match key {
+            ":workspace_roots" | ":project_roots" => site.root().to_owned(),
+            special if special.starts_with(':') => continue,
+            path => site.absolute(path, site.root()),
+        };
+        for (below, access) in entries(Some(item)).chain([(".", item)]) {
+            match access.as_str() {
+                Some("deny" | "none") => rules.hidden.push(site.absolute(below, &base)),
+                Some(_) => rules.shown.push(site.absolute(below, &base)),
+                None => {}
+            }
+        }
+    }
 }
 
 /// The matchers of a `config.toml`, in the shape of `hooks.json`.
