@@ -9,7 +9,6 @@ from pathlib import Path
 from .driver import PATIENCE, Claude, Codex, Desk
 from .model import MAIN, prompt_for
 
-
 CLIENT = {"name": "tests", "version": "1"}
 CAN = {"experimentalApi": True}
 

@@ -110,6 +110,28 @@ fn strict_mode_keeps_the_users_rules_and_not_its_own() {
 }
 
 #[test]
+fn codex_is_asked_by_a_request_in_the_older_protocol() {
+    let world = world();
+    let mut client = Client::start(&world, &[]);
+    let all = json!({"path": {"value": {"kind": "root"}}, "access": "read"});
+    let read_only = json!({"permissionProfile": {"file_system": {"entries": [all]}}});
+    for action in ["decline", "accept"] {
+        let call = json!({
+            "name": "write_file", "arguments": {"path": "new", "content": ""},
+            "_meta": {"codex/sandbox-state-meta": read_only},
+        });
+        client.send("tools/call", call);
+        let question = client.receive();
+        assert_eq!(question["method"], "elicitation/create", "{question}");
+        assert!(!world.workspace().join("new").exists());
+        let answer = json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": action}});
+        client.write(&answer.to_string());
+        assert_eq!(client.receive()["result"]["isError"], action == "decline");
+    }
+    assert_eq!(world.read("new"), "");
+}
+
+#[test]
 fn strict_mode_is_refused_where_it_would_lose_a_rule() {
     let world = world();
     let settings = r#"{"permissions": {"deny": ["Edit(!db/**)"]}}"#;

@@ -104,7 +104,10 @@ pub fn verdict(
             Some(_) => true,
         };
         let is_ours = payload["mcp_server"]["source"].as_str().is_none_or(|it| it == "project");
-        let is_sure = is_ours && !is_limited && rights.doubt(tool).is_none();
+        // In a worktree of its own, it keeps its tools from the main checkout.
+        let here = payload["cwd"].as_str().and_then(|cwd| Project::around(cwd.as_ref()).ok());
+        let is_here = here.is_none_or(|it| it.workspace() == site.root() || it.origin().is_none());
+        let is_sure = is_ours && is_here && !is_limited && rights.doubt(tool).is_none();
         return if is_sure { Verdict::Allow } else { Verdict::Unknown };
     }
     let unruled = || "no rule allows the same with Claude Code's own tool".to_owned();
