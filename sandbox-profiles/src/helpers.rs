@@ -87,13 +87,13 @@ impl Helper {
         numbers.any(|number| number.parse() == Ok(port))
     }
 
-    /// The taint of a run that depends on the live helper, for this reason.
+    /// The taint of a run that depends on the live helper. The reason comes last, since long texts are cut.
     pub fn taint(&self, reason: impl std::fmt::Display) -> Taint {
         let remedy = match self.remedy.as_str() {
             "" => String::new(),
             remedy => format!(". For a hit, {remedy}"),
         };
-        Taint::Helper(format!("{}: {reason}{remedy}", self.name))
+        Taint::Helper(format!("{}{remedy} ({reason})", self.name))
     }
 
     pub(crate) fn paths(&self, helper: usize) -> impl Iterator<Item = (HelperPath, &String)> {

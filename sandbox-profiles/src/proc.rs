@@ -30,7 +30,7 @@ struct Rules {
 #[serde(deny_unknown_fields)]
 struct Lister {
     argv: Vec<String>,
-    parents: Vec<String>,
+    parents: Option<Vec<String>>,
 }
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| {
@@ -59,9 +59,17 @@ impl ProcFile {
     }
 
     /// Whether `argv`, started by the program named `parent`, may look at any process.
-    pub fn shows_only_numbers(argv: &[String], parent: &str) -> bool {
-        let mut listers = RULES.numbers_only.iter();
-        listers.any(|it| it.argv == argv && it.parents.iter().any(|name| name == parent))
+    pub fn shows_only_numbers(argv: &[String], parent: &str, is_own: impl Fn(i32) -> bool) -> bool {
+        let is_it = |(index, (wanted, word)): (usize, (&String, &String))| match wanted.as_str() {
+            "OWN" => word.parse().is_ok_and(&is_own),
+            _ if index == 0 => word.rsplit('/').next() == Some(wanted),
+            _ => word == wanted,
+        };
+        RULES.numbers_only.iter().any(|it| {
+            it.argv.len() == argv.len()
+                && it.argv.iter().zip(argv).enumerate().all(is_it)
+                && it.parents.as_ref().is_none_or(|names| names.iter().any(|name| name == parent))
+        })
     }
 }
 
@@ -75,6 +83,17 @@ fn names(list: &[String], name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::ProcFile;
+
+    #[test]
+    fn only_the_age_of_a_process_of_the_run_may_be_asked_for() {
+        let allowed = |line: &str| {
+            let argv: Vec<_> = line.split(' ').map(str::to_owned).collect();
+            ProcFile::shows_only_numbers(&argv, "dash", |pid| pid == 7)
+        };
+        assert!(allowed("/bin/ps -o etime= -p 7"));
+        assert!(!allowed("/bin/ps -o etime= -p 8") && !allowed("ps -o etime= -p 7 -A"));
+        assert!(!allowed("ps -A -o ppid,pid"));
+    }
 
     #[test]
     fn what_is_not_named_has_no_treatment() {

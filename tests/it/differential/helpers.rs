@@ -85,6 +85,7 @@ fn what_shows_the_new_helper_is_a_miss(host: &Host) {
     for (port, script) in [
         (None, format!("{build}; ./acme stats")),
         (Some(free_port()), format!("{build}; ./acme stats")),
+        (Some(free_port()), "timeout 60 ./acme serve 2> /dev/null; echo $?".to_owned()),
         (None, format!("cat ~/.acme/log; {build}")),
         (None, format!("LOUD=1 {build} > report")),
     ] {

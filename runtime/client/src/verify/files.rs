@@ -14,7 +14,7 @@ use super::text;
 const LONGEST_TEXT: u64 = 16 << 20;
 
 /// Files and folders in which tools keep times, inode numbers or random names.
-const BOOKKEEPING: [&str; 14] = [
+const BOOKKEEPING: [&str; 15] = [
     ".cache",
     ".coverage",
     ".eslintcache",
@@ -24,6 +24,7 @@ const BOOKKEEPING: [&str; 14] = [
     ".mypy_cache",
     ".ninja_deps",
     ".ninja_log",
+    ".nx",
     ".pytest_cache",
     ".ruff_cache",
     ".vite",

@@ -72,6 +72,10 @@ impl Stop<'_> {
         let mut helpers = self.scene.helpers.borrow_mut();
         helpers.started.insert(index);
         let is_its_port = helper.has_port(port, &self.scene.stage.job.call.env);
+        // The live one would have been in its way.
+        if is_its_port && !helpers.sought.contains(&index) {
+            self.taint(helper.taint("it started one without looking for another"));
+        }
         if is_its_port && helpers.ports.insert(port) && !self.is_alive(helper) {
             helpers.unaccounted.push(port);
         }
@@ -101,7 +105,7 @@ impl Stop<'_> {
         listing.any(|(index, _)| self.role(index) != Role::Stranger)
     }
 
-    fn helper_on(&self, port: u16) -> Option<usize> {
+    pub fn helper_on(&self, port: u16) -> Option<usize> {
         let env = &self.scene.stage.job.call.env;
         self.record.profile.helpers.iter().position(|helper| helper.has_port(port, env))
     }

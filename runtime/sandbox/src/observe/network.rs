@@ -222,7 +222,7 @@ impl Network {
             Some(_) => {
                 let what = format!("the socket {}", node.path().display());
                 let taint = match stop.record.helper_of(target.id) {
-                    Some(helper) => helper.taint(format_args!("it called the live one at {what}")),
+                    Some(helper) => helper.taint("it called the live one"),
                     None => Taint::Network(what),
                 };
                 stop.deny(taint, Errno::ECONNREFUSED)

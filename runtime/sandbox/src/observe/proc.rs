@@ -108,6 +108,10 @@ impl Stop<'_> {
                 self.ask_for_interfaces().then(|| fs::read(outside).ok()).flatten()
             }
             Some(ProcFile::Edited) => self.edited(&names, &outside),
+            None if names[0] == "1" && outside.symlink_metadata().is_ok() => {
+                self.saw_other_processes(shown());
+                None
+            }
             None => {
                 if outside.symlink_metadata().is_ok() {
                     self.saw_the_machine(shown());
@@ -139,6 +143,10 @@ impl Stop<'_> {
             Some(ProcFile::shows_only_numbers(
                 &process.cmdline().ok()?,
                 parent.file_stem()?.to_str()?,
+                |pid| match self.scene.has_namespaces {
+                    true => pid > 1 && self.in_view(&[&pid.to_string()]).exists(),
+                    false => owner_of(pid) == Owner::Run,
+                },
             ))
         };
         if shows_only_numbers() != Some(true) {

@@ -111,13 +111,20 @@ impl Call<'_, '_, '_> {
     }
 
     fn calls_helper(&self, address: SocketAddr) -> bool {
-        self.state.host.isolation != Isolation::Strict
-            && address.ip().to_canonical().is_loopback()
+        address.ip().to_canonical().is_loopback()
             && !is_datagram(self.stop)
             && self.stop.calls_as_client(address.port())
     }
 
     fn reach_helper(&mut self, port: u16) -> Mapped {
+        if self.state.host.isolation == Isolation::Strict
+            && let Some(index) = self.stop.helper_on(port)
+        {
+            let reason = "it has a port, and a strict run without namespaces has none";
+            return Err(
+                self.give_up(self.stop.record.profile.helpers[index].taint(reason), Errno::EACCES)
+            );
+        }
         let stand_ins = &self.state.endpoints.stand_ins;
         let is_it = |inode: &u64| {
             stand_ins.get(inode).is_some_and(|asked| asked[PORT] == port.to_be_bytes())
