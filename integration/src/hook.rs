@@ -101,11 +101,8 @@ fn handle(
     notified?;
     // Only around a tool call does a hook get all the variables that a shell does.
     let has_used_a_tool = matches!(event.kind, EventKind::ToolEnd { .. });
-    if agent == Agent::Claude
-        && has_used_a_tool
-        && shim.as_ref().is_some_and(Shim::is_first_to_foresee)
-    {
-        let _ = foresight::hand_over(&cwd);
+    if has_used_a_tool && shim.as_ref().is_some_and(Shim::is_first_to_foresee) {
+        let _ = foresight::hand_over(agent, &cwd);
     }
     if event.kind == EventKind::TurnEnd {
         return summary(&project, &event.session).map(Remark::Summary);

@@ -43,6 +43,17 @@ def test_a_check_after_its_own_edit_hits_once_with_both_set_ups(
     assert len(desk.status()["latency"]["recent_tools"]) == 4
 
 
+def test_the_first_shell_call_of_a_later_session_hits(cli: Cli, desk: Desk) -> None:
+    calculator.create(desk)
+    desk.toolahead("init", "--agent", cli.name)
+    cli.play([calculator.FIX_MUL, Shell(calculator.CHECK)])
+    desk.toolahead("stop")
+    read = Tool("read", {"filePath" if isinstance(cli, OpenCode) else "path": "calc.py"})
+    edit = cli.edit("a - b  # add", "a + b")
+    cli.play([read, edit, once_prepared(desk, Shell(calculator.CHECK))])
+    assert desk.hits() == 1, desk.explain()
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_a_command_sees_the_variables_and_start_up_files_that_it_would(
     cli: Cli, desk: Desk, shell: str
