@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import clone
 import effects
 import loops
 import overhead
@@ -48,6 +49,7 @@ PARTS = {
     "effects": Part("a claim that applies many files", effects.measure),
     "tracing": Part("traced against bare suites; a short lead", tracing.measure, tracing.prepare),
     "shadow": Part("the shadow view: edit to start, and CPU", shadow.measure, shadow.prepare),
+    "clone": Part("the clone view: edit to start, and a claim", clone.measure, clone.prepare),
     "loops": Part("edit-test loops on three open-source projects", loops.measure, loops.prepare),
     "worktrees": Part(
         "a build beside three guessing worktrees", worktrees.measure, worktrees.prepare

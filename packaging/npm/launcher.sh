@@ -5,6 +5,7 @@ case $(uname -sm) in
 'Linux x86_64') platform=linux-x64 ;;
 'Linux aarch64') platform=linux-arm64 ;;
 'Darwin arm64') platform=darwin-arm64 ;;
+'Darwin x86_64') platform=darwin-x64 ;;
 *) platform=$(uname -sm) ;;
 esac
 

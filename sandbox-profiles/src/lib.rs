@@ -2,6 +2,8 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+pub mod clone;
+pub mod fence;
 pub mod seatbelt;
 
 mod builds;

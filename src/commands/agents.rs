@@ -2,6 +2,7 @@
 
 mod doctor;
 mod init;
+mod report;
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -48,6 +49,9 @@ pub enum Command {
         project: Option<PathBuf>,
         #[command(flatten)]
         isolation: IsolationOptions,
+        /// Print the versions, the self-test and what has tainted runs, for a bug report
+        #[arg(long)]
+        report: bool,
         /// Accepted for Python ToolAhead's sake; the daemon is found by its project
         #[arg(long, hide = true)]
         url: Option<String>,
@@ -71,8 +75,8 @@ impl Command {
             Self::InitCodex(options) => init::init(Some(Choice::Codex), &options)?,
             Self::InitAntigravity(options) => init::init(Some(Choice::Antigravity), &options)?,
             Self::Uninstall { agent, target } => init::uninstall(agent, &target)?,
-            Self::Doctor { project, isolation, url: _ } => {
-                return doctor::run(project.as_deref(), &isolation);
+            Self::Doctor { project, isolation, report, url: _ } => {
+                return doctor::run(project.as_deref(), &isolation, report);
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -9,7 +9,7 @@ pub struct IsolationOptions {
     /// strict: every guarantee or a refusal; auto: the strongest that works here; off: nothing runs ahead
     #[arg(long, env = "TOOLAHEAD_ISOLATION", value_name = "LEVEL", default_value_t)]
     pub isolation: Isolation,
-    /// Force a view: overlay, fuse or shadow [default: the first that works]
+    /// Force a view: overlay, fuse, shadow or clone [default: the first that works]
     #[arg(long, env = "TOOLAHEAD_VIEW")]
     pub view: Option<ViewKind>,
 }

@@ -70,6 +70,8 @@ impl Stage {
         command.env("TOOLAHEAD_HOME", self.root().join("state")).env("TOOLAHEAD_AUTOSTART", "0");
         // Its two timings are comparable only if the guess runs, however busy the machine is.
         command.env("TOOLAHEAD_GIVE_WAY", "0");
+        // It has only two calls to replay, and compares them with the real ones itself.
+        command.env("TOOLAHEAD_VERIFY_FIRST", "0");
         command
     }
 

@@ -9,7 +9,7 @@ macro_rules! on_every_host {
     ($($case:ident),+ $(,)?) => {
         on_hosts!(overlay [overlay_user, overlay] [] $($case),+);
         on_host!(fuse: $($case),+);
-        on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [] $($case),+);
+        on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4, clone] [] $($case),+);
     };
 }
 
@@ -43,7 +43,7 @@ macro_rules! on_hosts {
             $(
                 #[test]
                 fn $case() {
-                    hosts::play(stringify!($case), super::$case, USUAL, OTHERS);
+                    hosts::play(module_path!(), stringify!($case), super::$case, USUAL, OTHERS);
                 }
             )+
         }
@@ -52,12 +52,33 @@ macro_rules! on_hosts {
 
 pub type Named = (&'static str, fn() -> Host);
 
-/// Plays a case on the one of `usual` that its name picks, or on all hosts if that is asked for.
-pub fn play(name: &str, case: fn(&Host), usual: &[Named], others: &[Named]) {
+/// The scenarios that a fenced clone does not play.
+const NOT_IN_A_CLONE: [&str; 7] = [
+    // They must hit after a change beside their inputs. A fence validates whole folders, from the start.
+    "a_file_edited_before_the_run_first_reads_it",
+    "a_folders_mtime_counts_whoever_asks",
+    "not_a_new_neighbour",
+    // They need a listener of their own, or ptrace.
+    "a_leak_check_stops_its_threads",
+    "a_daemon_below_a_seccomp_listener",
+    // Only a tracer sees these, as `docs/isolation.md` says.
+    "a_reader_gets_the_last_line_of_a_removed_log",
+    "space_is_reserved_in_a_live_file",
+];
+
+/// Plays a case on the one of `usual` that its name picks, or on the hosts that are asked for.
+pub fn play(suite: &str, name: &str, case: fn(&Host), usual: &[Named], others: &[Named]) {
+    // The clone has toolchain loops of its own.
+    let is_for_a_clone = suite.contains("::differential::") && !NOT_IN_A_CLONE.contains(&name);
+    let usual: Vec<Named> =
+        usual.iter().copied().filter(|it| is_for_a_clone || it.0 != "clone").collect();
+    let all = [&usual, others].concat();
+    let asked = std::env::var("TOOLAHEAD_TEST_HOST").unwrap_or_default();
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
-    let hosts = match std::env::var_os("TOOLAHEAD_TEST_ALL_HOSTS") {
-        Some(_) => [usual, others].concat(),
+    let hosts = match all.iter().find(|it| it.0 == asked) {
+        _ if std::env::var_os("TOOLAHEAD_TEST_ALL_HOSTS").is_some() => all,
+        Some(asked) => vec![*asked],
         None => vec![usual[hasher.finish() as usize % usual.len()]],
     };
     for (name, host) in hosts {
@@ -96,6 +117,13 @@ pub fn shadow_abi2() -> Host {
 /// Linux 6.7 to 6.9, as in Ubuntu 24.04.
 pub fn shadow_abi4() -> Host {
     shadow_user().with("TOOLAHEAD_LANDLOCK_ABI", 4)
+}
+
+/// What `auto` chooses where ptrace is forbidden. Even its first results are replayed, to be compared.
+pub fn clone() -> Host {
+    let host =
+        Host { isolation: "auto", is_fenced: true, private_network: false, ..Host::default() };
+    host.with("TOOLAHEAD_VERIFY_FIRST", 0)
 }
 
 /// A daemon under Docker's default restrictions, and the `options` of `container.py`.

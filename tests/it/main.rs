@@ -8,6 +8,7 @@ mod support;
 #[cfg_attr(not(target_os = "linux"), allow(unused_macros))]
 mod hosts;
 
+mod clone;
 #[cfg(target_os = "linux")]
 mod containment;
 #[cfg(target_os = "linux")]
@@ -17,8 +18,6 @@ mod differential;
 #[cfg(target_os = "linux")]
 mod faults;
 mod harness;
-#[cfg(target_os = "macos")]
-mod macos;
 mod mcp;
 mod prediction;
 #[cfg(target_os = "linux")]

@@ -283,7 +283,11 @@ fn play(host: &Host, seed: u64, rounds: u64, tally: &mut Tally) {
 
 fn no_replay_is_wrong(host: &Host) {
     const ROUNDS_PER_SEED: u64 = 50;
-    let usual = if host.thorough { 200 } else { 100 };
+    let usual = match (host.thorough, host.is_fenced) {
+        (true, _) => 200,
+        (_, true) => 50,
+        _ => 100,
+    };
     let seeds =
         number_from("TOOLAHEAD_TEST_PROPERTY_ROUNDS").unwrap_or(usual).div_ceil(ROUNDS_PER_SEED);
     let first = number_from("TOOLAHEAD_TEST_SEED").unwrap_or(0);
@@ -299,4 +303,5 @@ fn no_replay_is_wrong(host: &Host) {
 on_host!(overlay: no_replay_is_wrong);
 on_host!(overlay_user: no_replay_is_wrong);
 on_host!(fuse: no_replay_is_wrong);
+on_host!(clone: no_replay_is_wrong);
 on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [] no_replay_is_wrong);

@@ -8,7 +8,7 @@ use std::process::Command;
 use nix::mount::{MsFlags, mount, umount2};
 
 use crate::differential::{T, prepare, python, replays};
-use crate::hosts::{container, shadow};
+use crate::hosts::{clone, container, shadow};
 use crate::support::{Host, Run, World, differential, mounts, repository};
 
 /// A mount in this thread's own namespace. The world's folder cannot go while it is there.
@@ -116,21 +116,44 @@ fn copies_are_reflinks_where_the_file_system_has_them(host: &Host) {
 
 #[test]
 fn with_nothing_to_confine_it_no_command_runs_ahead() {
-    for (missing, cause) in [("landlock", "Landlock"), ("ptrace", "trace")] {
-        let mut world = World::on(&container(&["--without", missing]));
-        let refused = world.serve_command().ran();
-        assert!(!refused.status.success());
-        assert!(refused.err().contains(cause) && refused.err().contains("--isolation off"));
+    let mut world = World::on(&container(&["--without", "landlock"]));
+    let refused = world.serve_command().ran();
+    assert!(!refused.status.success());
+    assert!(refused.err().contains("Landlock") && refused.err().contains("--isolation off"));
 
-        world.host.isolation = "auto";
-        world.write(T, "#!/bin/sh\necho ran >> log");
-        world.allow(T);
-        let daemon = world.serve();
-        assert!(world.ahead(&[T]).err().contains(cause));
-        assert!(daemon.log().contains(cause));
-        assert!(!world.counting(|| world.run(&[T])).1);
-        assert_eq!((world.stat("sandbox_runs"), &*world.read("log")), (0, "ran\n"));
-    }
+    world.host.isolation = "auto";
+    world.write(T, "#!/bin/sh\necho ran >> log");
+    world.allow(T);
+    let daemon = world.serve();
+    assert!(world.ahead(&[T]).err().contains("Landlock"));
+    assert!(daemon.log().contains("Landlock"));
+    assert!(!world.counting(|| world.run(&[T])).1);
+    assert_eq!((world.stat("sandbox_runs"), &*world.read("log")), (0, "ran\n"));
+}
+
+#[test]
+fn without_ptrace_only_auto_gets_the_clone() {
+    clone().play(|host| {
+        let refused =
+            World::on(&Host { isolation: "strict", ..host.clone() }).serve_command().ran();
+        assert!(
+            !refused.status.success() && refused.err().contains("--isolation auto"),
+            "{refused:?}"
+        );
+        assert_hits(&World::on(host), "clone", "src");
+    });
+}
+
+/// The container's own filter refuses `unshare` before ours could report it.
+#[test]
+fn a_clone_in_a_container_replays_nothing_to_a_caller_outside() {
+    let host = Host { isolation: "auto", ..container(&["--without", "ptrace"]) };
+    differential(&host.with("TOOLAHEAD_VERIFY_FIRST", 0), |play| {
+        prepare(play, "", "unshare -r true; echo $?");
+        play.ahead(T);
+        play.miss(T);
+        play.with_toolahead(|play| assert!(play.why().contains("less confined than the daemon")));
+    });
 }
 
 /// Claude Code gives its commands a temporary folder of their own, in which the daemon does not look.

@@ -27,6 +27,8 @@ pub struct Host {
     pub daemon_env: Vec<(&'static str, String)>,
     /// Whether a run has a loopback of its own, so that a test may call its own server.
     pub private_network: bool,
+    /// Whether ptrace is forbidden to all that `play` starts, so that runs work in a fenced clone.
+    pub is_fenced: bool,
     /// Whether long tests play all their rounds here, rather than a few.
     pub thorough: bool,
 }
@@ -40,6 +42,7 @@ impl Default for Host {
             wrapper: Vec::new(),
             daemon_env: Vec::new(),
             private_network: true,
+            is_fenced: false,
             thorough: false,
         }
     }
@@ -66,9 +69,27 @@ impl Host {
     /// Runs `body` in a thread of its own, which takes the mounts that it makes with it.
     pub fn play(self, body: fn(&Host)) {
         let name = thread::current().name().unwrap_or_default().to_owned();
-        let thread = thread::Builder::new().name(name).spawn(move || body(&self)).unwrap();
+        let play = move || {
+            #[cfg(target_os = "linux")]
+            self.is_fenced.then(forbid_ptrace);
+            body(&self)
+        };
+        let thread = thread::Builder::new().name(name).spawn(play).unwrap();
         thread.join().unwrap_or_else(|failure| panic::resume_unwind(failure));
     }
+}
+
+/// For this thread and its children, as systemd's `SystemCallFilter=~@debug` does for a session.
+#[cfg(target_os = "linux")]
+fn forbid_ptrace() {
+    use nix::libc::{EPERM, SYS_process_vm_readv, SYS_process_vm_writev, SYS_ptrace};
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let calls =
+        [SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev].map(|it| (it, Vec::new()));
+    let (refusal, machine) =
+        (SeccompAction::Errno(EPERM as u32), std::env::consts::ARCH.try_into());
+    let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, refusal, machine.unwrap());
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 
 /// Makes a test `HOST::CASE` of each `fn CASE(&Host)`, where `HOST` is a function in `crate::hosts`.

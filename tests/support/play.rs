@@ -42,6 +42,24 @@ pub fn differential(host: &Host, scenario: impl Fn(&mut Play)) {
     assert!(play.recorded.is_empty(), "the two plays made different calls");
 }
 
+/// Why a call that hits in the other views may miss in a fenced clone, as `docs/isolation.md` lists it.
+const BEYOND_A_CLONE: &[&str] = &[
+    "the path of its clone",
+    "which is set only in its clone",
+    "in the live workspace and not in its clone",
+    "every file of a clone looks changed",
+    "whose hard links a clone does not have",
+    "it tried the network",
+    "tmp, which it listed",
+    "known caches: /tmp/",
+    "known caches: /dev/shm/",
+    "the sandbox denied a lock on",
+    "the sandbox denied clone",
+    "the sandbox denied msgget",
+    "the sandbox denied shmget",
+    "a signal may have failed a call",
+];
+
 fn is_debug_build() -> bool {
     std::env::var("TOOLAHEAD_BIN").map_or(cfg!(debug_assertions), |path| path.contains("/debug/"))
 }
@@ -176,6 +194,10 @@ impl Play {
     pub fn ahead_to_gate(&mut self, call: &str) {
         self.allow(call);
         self.with_toolahead(|play| {
+            // Otherwise it would be the survey that waits there.
+            if play.host.is_fenced {
+                play.ahead(call);
+            }
             play.shell("toolahead ahead --", call).ok();
             play.gate.wait_reached();
             play.runs_so_far = play.stat("sandbox_runs");
@@ -224,18 +246,28 @@ impl Play {
     #[track_caller]
     pub fn hit(&mut self, call: &str) -> Ran {
         let (ran, hit) = self.attempt(call);
-        assert!(hit != Some(false), "`{call}` must hit, but: {}", self.why());
+        let is_beyond_a_clone = || {
+            let why = self.why();
+            let last = why.rsplit(" ago ").next().unwrap();
+            self.host.is_fenced && BEYOND_A_CLONE.iter().any(|reason| last.contains(reason))
+        };
+        assert!(
+            hit != Some(false) || is_beyond_a_clone(),
+            "`{call}` must hit, but: {}",
+            self.why()
+        );
         ran
     }
 
     /// Makes the call, which must not get what was prepared so far. The daemon is free to have
-    /// started a newer run, and to replay that.
+    /// started a newer run, and to replay that. A clone has real files, so it may also replay what
+    /// only a tracer or an overlay would spoil. Either way the result is compared.
     #[track_caller]
     pub fn miss(&mut self, call: &str) -> Ran {
         let earlier_runs = self.runs_so_far;
         let (ran, hit) = self.attempt(call);
         assert!(
-            hit != Some(true) || self.runs_so_far > earlier_runs,
+            hit != Some(true) || self.runs_so_far > earlier_runs || self.host.is_fenced,
             "`{call}` must miss, but hit"
         );
         ran

@@ -66,6 +66,11 @@ impl Caller<'_> {
         if old_folder.is_some_and(|it| self.call.env.get("OLDPWD") != Some(it)) {
             return Err(Miss::CallDiffers("OLDPWD, to which the command goes".to_owned()));
         }
+        if prepared.asked.filters > 0
+            && toolahead_process::seccomp_filters() < prepared.asked.filters
+        {
+            return Err(Miss::CallDiffers("being less confined than the daemon".to_owned()));
+        }
         let locks = HeldLocks::take(&prepared)?;
         toolahead_snapshot::validate(&prepared.inputs, prepared.snapshot_hash, self.rights)?;
         let folder = manifest.parent().unwrap_or(manifest).to_owned();

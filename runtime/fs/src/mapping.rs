@@ -34,7 +34,9 @@ pub fn may_change_unseen(file: &File, small: bool) -> Option<bool> {
     known.then_some(small && dirty > 0)
 }
 
+/// Elsewhere nothing tells, so a small file is doubted for as long as its writer may still be at work.
 #[cfg(not(target_os = "linux"))]
-pub fn may_change_unseen(_file: &File, _small: bool) -> Option<bool> {
-    None
+pub fn may_change_unseen(file: &File, small: bool) -> Option<bool> {
+    const RECENT: i128 = 120 * toolahead_model::Timestamp::SECOND;
+    Some(small && crate::now().0 - crate::stamp_of(file).ok()?.ctime.0 < RECENT)
 }

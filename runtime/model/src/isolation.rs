@@ -28,6 +28,8 @@ pub enum ViewKind {
     Fuse,
     /// A copy kept in step, for hosts without namespaces.
     Shadow,
+    /// A clone at another path inside a read fence, for hosts that cannot trace.
+    Clone,
 }
 
 impl fmt::Display for Isolation {
@@ -57,6 +59,7 @@ impl fmt::Display for ViewKind {
             Self::Overlay => "overlay",
             Self::Fuse => "fuse",
             Self::Shadow => "shadow",
+            Self::Clone => "clone",
         })
     }
 }
@@ -65,9 +68,9 @@ impl FromStr for ViewKind {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::Overlay, Self::Fuse, Self::Shadow]
+        [Self::Overlay, Self::Fuse, Self::Shadow, Self::Clone]
             .into_iter()
             .find(|view| view.to_string().eq_ignore_ascii_case(text))
-            .ok_or("expected overlay, fuse or shadow")
+            .ok_or("expected overlay, fuse, shadow or clone")
     }
 }

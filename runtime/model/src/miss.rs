@@ -35,6 +35,11 @@ pub enum Taint {
     /// The shadow view, which has no namespaces, can do better.
     #[error("its namespaces show it something else: {0}")]
     Namespaces(String),
+    /// A wider fence may let the next run through.
+    #[error("it used {0}, which was outside its fence")]
+    Fence(String),
+    #[error("validating its inputs would take {0} ms, over a tenth of its run")]
+    Costly(u64),
 }
 
 /// Why a call runs normally.

@@ -14,8 +14,8 @@ use crate::{Checksum, Digest, Effect, Input, Timestamp, raw_path};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Evidence {
     Traced,
-    /// The whole workspace, and the programs that the call names.
-    WholeWorkspace,
+    /// All that lies inside a fence which the run is known not to have crossed.
+    Fenced,
 }
 
 /// A path that need not be UTF-8.
@@ -111,6 +111,8 @@ pub struct Asked {
     pub interfaces: Option<Checksum>,
     /// It went to this folder, which its `OLDPWD` named, as `cd -` does.
     pub old_folder: Option<String>,
+    /// It was under this many of the host's seccomp filters, whose refusals only a tracer sees.
+    pub filters: u32,
     /// It found no System V object but its own under these keys.
     pub ipc_keys: BTreeSet<(IpcKind, i32)>,
     /// It was allowed to stop its own threads with `ptrace`.

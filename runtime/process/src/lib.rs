@@ -4,12 +4,14 @@
 
 #![allow(unsafe_code)]
 
+mod filters;
 mod groups;
 mod ipc;
 mod personality;
 mod signals;
 mod tied;
 
+pub use filters::seccomp_filters;
 pub use groups::groups;
 pub use ipc::find_ipc_object;
 #[cfg(target_os = "linux")]

@@ -124,7 +124,8 @@ impl Record {
         self.node(id).origin = origin;
         let Some((origin, live)) = origin.and_then(|it| Some((it, *self[it].live()?))) else {
             let parent = self[id].parent;
-            return self.node(parent).written |= self[parent].live().is_some();
+            return self.node(parent).written |=
+                self[parent].live_kind() == Some(FileKind::Directory);
         };
         let inode = self.inodes.entry(&live);
         inode.changed_as = Some(origin);

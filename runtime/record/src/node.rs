@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use toolahead_model::{FileKind, Input, Seen, Stamp};
+use toolahead_model::{FileKind, Input, Listing, Seen, Stamp};
 use toolahead_profiles::{Class, HelperPath};
 
 use crate::QuickMap;
@@ -71,6 +71,11 @@ impl Node {
 
     pub fn live_kind(&self) -> Option<FileKind> {
         self.live().map(|stamp| stamp.kind)
+    }
+
+    /// The live folder's entries, once the run has listed it.
+    pub fn listing(&self) -> Option<&Listing> {
+        self.input.seen.listing()
     }
 
     pub fn live_target(&self) -> Option<&Path> {

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use toolahead_model::{Effect, Evidence, Foreseen, Input, Location, Prepared, Taint, Usage};
+use toolahead_model::{Effect, Foreseen, Input, Location, Prepared, Taint, Usage};
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
-use toolahead_snapshot::{changed_input, scan, snapshot_hash};
+use toolahead_snapshot::{changed_input, snapshot_hash};
 
 use crate::findings::Findings;
 use crate::inherited::StandIn;
@@ -48,20 +48,9 @@ impl Attempt<'_> {
         let mut profile = profile_of(job);
         let secrets = Secrets::find(&mut profile);
         let mut record = Record::new(profile, foreseen(job));
-        let whole = match job.host.evidence {
-            Evidence::Traced => Vec::new(),
-            Evidence::WholeWorkspace => scan_workspace(job, &mut record)?,
-        };
         record.at(&job.call.cwd);
         let findings = &Findings::new(record, job.kind);
-        let stage = Stage {
-            job,
-            folder,
-            findings,
-            secrets: &secrets,
-            orders: self.orders,
-            workspace: &whole,
-        };
+        let stage = Stage { job, folder, findings, secrets: &secrets, orders: self.orders };
         let mut view = view::create(&stage)?;
         // So that every time that the run gives a file is later than any from before it.
         toolahead_fs::wait_until_past(clock);
@@ -86,7 +75,6 @@ impl Attempt<'_> {
         let (mut inputs, foreseen, asked) =
             (record.inputs(), record.foreseen().to_vec(), record.asked.clone());
         drop(record);
-        inputs.extend(whole);
         let outcome = match outcome.step("collect the effects") {
             Ok(outcome) => outcome,
             Err(failure) => {
@@ -137,11 +125,6 @@ impl Attempt<'_> {
             findings.taint(Taint::Starved);
         }
         executed.slowed.iter().for_each(|taint| findings.taint(taint.clone()));
-        if self.job.host.evidence != Evidence::Traced {
-            findings.taint(Taint::Hole(
-                "an untraced run failed, and the sandbox may be the cause".to_owned(),
-            ));
-        }
     }
 
     fn save(&self, prepared: &Prepared) -> Result<Summary, Failure> {
@@ -170,31 +153,6 @@ fn spoiled(findings: &Findings, summary: Option<&Summary>) -> Option<Ending> {
 
 fn vanished() -> Failure {
     Failure { step: "finish the run".to_owned(), cause: "it was ended from outside".to_owned() }
-}
-
-/// Takes the workspace, and the programs on the call's PATH that it names, as the inputs.
-fn scan_workspace(job: &Job, record: &mut Record) -> Result<Vec<Input>, Failure> {
-    let path = job.call.env.get("PATH").map_or("/usr/bin:/bin", String::as_str);
-    let words =
-        job.call.argv.iter().flat_map(|argument| argument.split([' ', ';', '|', '&', '\n']));
-    for word in words.filter(|word| !word.is_empty() && !word.starts_with('-')).take(64) {
-        for folder in std::env::split_paths(path) {
-            let program = job.call.cwd.join(folder).join(word);
-            let by_name = program
-                .parent()
-                .and_then(|folder| folder.canonicalize().ok())
-                .zip(program.file_name());
-            for real in by_name
-                .map(|(folder, name)| folder.join(name))
-                .into_iter()
-                .chain(program.canonicalize())
-            {
-                record.at(&real);
-            }
-        }
-    }
-    let skip = |path: &Path| path == job.state || path == job.workspace.join(".toolahead");
-    scan(&job.workspace, skip).step(format_args!("scan {}", job.workspace.display()))
 }
 
 /// Whether the run had most of the CPU, so that its processes waited for each other, as a real run's would.

@@ -1,4 +1,5 @@
-//! Where namespaces keep a check from being exact, it runs in the shadow: at once, and from then on.
+//! Making a run again where a second one can be exact: in the shadow if namespaces spoiled the first,
+//! and inside a wider fence if it crossed its own.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,6 +12,9 @@ use crate::attempt::{Attempt, Kept};
 use crate::inherited::StandIn;
 use crate::job::{Ending, Failure, Host, Job, RunKind, Step};
 
+/// A check that crosses its fence this often in a row reads other paths each time.
+const MOST_WIDENINGS: usize = 8;
+
 pub fn run(
     job: &Job,
     folder: &Path,
@@ -21,7 +25,16 @@ pub fn run(
         .step("stand in for the caller's descriptors")?;
     let attempt =
         |job: &Job| Attempt { job, folder, orders, started, stand_in: stand_in.as_ref() }.run();
-    let Some(in_shadow) = in_shadow(job) else { return attempt(job) };
+    let Some(in_shadow) = in_shadow(job) else {
+        for _ in 0..MOST_WIDENINGS {
+            match attempt(job)? {
+                (Ending::Tainted(taints, _), _) if matches!(taints[0], Taint::Fence(_)) => {}
+                ended => return Ok(ended),
+            }
+            toolahead_fs::remove_tree(&folder.join(crate::attempt::VIEW));
+        }
+        return attempt(job);
+    };
     let mark = mark_of(job);
     let mut first = None;
     if !mark.exists() {

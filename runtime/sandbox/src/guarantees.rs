@@ -1,7 +1,7 @@
 //! What holds on a host, and by what means.
 
 use serde::Serialize;
-use toolahead_model::{Evidence, Isolation, ViewKind};
+use toolahead_model::{Isolation, ViewKind};
 
 use crate::job::Host;
 
@@ -33,23 +33,24 @@ const SEATBELT: Means = [
     (true, "Seatbelt"),
     (false, "best effort: a process can leave its group"),
     (false, "time, output and disk; not memory or processes"),
-    (false, "the whole workspace counts, and only commands allowed by name run ahead"),
+    FENCED,
 ];
+const FENCED: (bool, &str) = (false, "a fence instead: all that a run may read is validated");
 const ACCOUNTED: (bool, &str) = (true, "the supervisor's accounting");
 const TRACED: (bool, &str) = (true, "ptrace behind a seccomp filter");
 
 impl Host {
     /// Whether a run is kept from Unix sockets altogether, for want of a way to keep it to its own.
     pub(crate) fn closes_unix_sockets(&self) -> bool {
-        self.landlock_abi < 9
-            && (self.isolation == Isolation::Strict || self.evidence != Evidence::Traced)
+        self.landlock_abi < 9 && self.isolation == Isolation::Strict
     }
 
     pub fn guarantees(&self) -> Vec<Guarantee> {
         let means = match self.view {
             ViewKind::Overlay | ViewKind::Fuse => self.in_namespaces(),
-            ViewKind::Shadow if cfg!(target_os = "macos") => SEATBELT,
             ViewKind::Shadow => self.without_namespaces(),
+            ViewKind::Clone if cfg!(target_os = "macos") => SEATBELT,
+            ViewKind::Clone => self.without_a_tracer(),
         };
         let rows = NAMES.into_iter().zip(means);
         rows.map(|(name, (enforced, note))| Guarantee { name, enforced, note }).collect()
@@ -63,12 +64,7 @@ impl Host {
             (true, "covered by mounts"),
             (true, "a process namespace"),
             ACCOUNTED,
-            match self.evidence {
-                Evidence::Traced => TRACED,
-                Evidence::WholeWorkspace => {
-                    (false, "tracing is forbidden here, so only commands allowed by name run ahead")
-                }
-            },
+            TRACED,
         ]
     }
 
@@ -88,6 +84,24 @@ impl Host {
             (true, "a subreaper, and ptrace kills what it traces"),
             ACCOUNTED,
             TRACED,
+        ]
+    }
+
+    fn without_a_tracer(&self) -> Means {
+        [
+            (
+                false,
+                "Landlock guards content and names; modes, times and attributes are checked by path",
+            ),
+            (true, "a run gets no socket that reaches anything"),
+            match self.landlock_abi >= 6 {
+                true => (true, "Landlock and seccomp"),
+                false => (false, "signals are checked by number"),
+            },
+            (true, "Landlock"),
+            (false, "best effort: a process can outlive a supervisor that is killed"),
+            ACCOUNTED,
+            FENCED,
         ]
     }
 

@@ -41,3 +41,4 @@ pub use probe::Unavailable;
 pub use room::Room;
 pub use sandbox::Sandbox;
 pub use supervisor::supervise;
+pub use view::TRIALS;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use thiserror::Error;
-use toolahead_model::{Call, Environment, Isolation, Streams, ViewKind};
+use toolahead_model::{Call, Environment, Evidence, Isolation, Streams, ViewKind};
 
-use self::platform::{EVIDENCE, REMEDY, VIEWS};
+use self::platform::{REMEDY, VIEWS};
 use crate::job::{Ending, Failure, Host, Job, Report};
 use crate::launcher::Run;
 
@@ -21,23 +21,22 @@ pub struct Unavailable {
 
 #[cfg(target_os = "linux")]
 mod platform {
-    use toolahead_model::{Evidence, ViewKind};
+    use toolahead_model::ViewKind::{self, Clone, Fuse, Overlay, Shadow};
 
-    /// Each from the best to the last resort.
-    pub const VIEWS: &[ViewKind] = &[ViewKind::Overlay, ViewKind::Fuse, ViewKind::Shadow];
-    pub const EVIDENCE: &[Evidence] = &[Evidence::Traced, Evidence::WholeWorkspace];
-    pub const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled, and allow ptrace or \
-                              unprivileged user namespaces; or pass --isolation off";
+    /// From the best to the last resort.
+    pub const VIEWS: &[ViewKind] = &[Overlay, Fuse, Shadow, Clone];
+    pub const REMEDY: &str = "Use Linux 5.19 or later with Landlock enabled, and allow ptrace; or \
+                              pass --isolation off";
 }
 
 #[cfg(target_os = "macos")]
 mod platform {
-    use toolahead_model::{Evidence, ViewKind};
+    use toolahead_model::ViewKind;
 
-    pub const VIEWS: &[ViewKind] = &[ViewKind::Shadow];
-    pub const EVIDENCE: &[Evidence] = &[Evidence::WholeWorkspace];
-    pub const REMEDY: &str = "Start ToolAhead outside any other sandbox, since Seatbelt does not \
-                              nest; or pass --isolation off";
+    pub const VIEWS: &[ViewKind] = &[ViewKind::Clone];
+    pub const REMEDY: &str = "Start ToolAhead as an administrator and outside any other sandbox, \
+                              since Seatbelt does not nest; or pass --isolation off. If that does \
+                              not help, send us what `toolahead doctor --report` prints";
 }
 
 /// The strongest host that gives `isolation`. `job` makes the job that a call would get there.
@@ -60,22 +59,29 @@ pub fn probe(
             remedy: REMEDY,
         });
     }
-    let mut views = view.map_or(VIEWS.to_vec(), |forced| vec![forced]);
-    let any = Host { isolation, view: views[0], evidence: EVIDENCE[0], landlock_abi };
-    if is_foreign(&job(any, trial_call()).workspace) {
+    let mut views = match view {
+        // On macOS both name the one view that it has.
+        Some(ViewKind::Shadow) if cfg!(target_os = "macos") => vec![ViewKind::Clone],
+        view => view.map_or(VIEWS.to_vec(), |forced| vec![forced]),
+    };
+    let host = |view| {
+        let evidence = if view == ViewKind::Clone { Evidence::Fenced } else { Evidence::Traced };
+        Host { isolation, view, evidence, landlock_abi }
+    };
+    if is_foreign(&job(host(views[0]), trial_call()).workspace) {
         views.sort_by_key(|view| *view != ViewKind::Shadow);
     }
     let mut causes = Vec::new();
-    for &evidence in EVIDENCE {
-        for &view in &views {
-            let host = Host { isolation, view, evidence, landlock_abi };
-            match attempt(&mut job(host.clone(), trial_call())) {
-                Ok(()) => return Ok(host),
-                Err(cause) if evidence == EVIDENCE[0] => {
-                    causes.push(format!("{view} view: {cause}"))
-                }
-                Err(_) => {}
+    for view in views {
+        let tried = match (view, isolation) {
+            (ViewKind::Clone, Isolation::Strict) if cfg!(target_os = "linux") => {
+                Err("without ptrace only --isolation auto can be given".to_owned())
             }
+            _ => attempt(&mut job(host(view), trial_call())),
+        };
+        match tried {
+            Ok(()) => return Ok(host(view)),
+            Err(cause) => causes.push(format!("{view} view: {cause}")),
         }
     }
     Err(Unavailable { cause: causes.join("; "), remedy: REMEDY })

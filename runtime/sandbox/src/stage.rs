@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use toolahead_model::{Input, Sockets, Status, Taint};
+use toolahead_model::{Sockets, Status, Taint};
 
 use crate::findings::Findings;
 use crate::job::Job;
@@ -18,9 +18,6 @@ pub struct Stage<'a> {
     pub findings: &'a Findings,
     pub secrets: &'a Secrets,
     pub orders: &'a File,
-    /// Where the run is not traced: the scan of the workspace that it will be validated against.
-    #[cfg_attr(target_os = "linux", allow(dead_code))]
-    pub workspace: &'a [Input],
 }
 
 impl<'a> Stage<'a> {

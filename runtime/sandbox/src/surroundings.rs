@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::process::Stdio;
 
-use toolahead_model::{Call, Evidence, FileKind, Foreseen, ViewKind};
+use toolahead_model::{Call, FileKind, Foreseen, ViewKind};
 
 use crate::job::{Failure, Job, Step};
 
@@ -31,16 +31,15 @@ pub fn foreseen(job: &Job) -> Vec<Foreseen> {
     };
     // Without mounts there is no way to show a device.
     let as_shown = |entry: &Foreseen| match (job.host.view, entry.kind) {
-        (ViewKind::Shadow, FileKind::Device) => Foreseen { kind: FileKind::File, ..entry.clone() },
+        (ViewKind::Shadow | ViewKind::Clone, FileKind::Device) => {
+            Foreseen { kind: FileKind::File, ..entry.clone() }
+        }
         _ => entry.clone(),
     };
-    let all =
-        job.call.surroundings.foreseen.iter().filter(|_| job.host.evidence == Evidence::Traced);
-    all.filter(is_wanted).map(as_shown).collect()
+    job.call.surroundings.foreseen.iter().filter(is_wanted).map(as_shown).collect()
 }
 
 /// Makes `entry` at `path`, which is in a view.
-#[cfg(target_os = "linux")]
 pub fn make_empty(entry: &Foreseen, path: &std::path::Path) -> io::Result<()> {
     let made = match entry.kind {
         FileKind::Directory => std::fs::create_dir(path),

@@ -8,7 +8,6 @@ mod interfaces;
 mod observe;
 mod validate;
 mod watcher;
-mod whole;
 
 pub use hash::snapshot_hash;
 pub use ignores::Ignores;
@@ -16,7 +15,6 @@ pub use interfaces::{OFFLINE, interfaces};
 pub use observe::{look_into, observe};
 pub use validate::{Rights, changed_input, validate};
 pub use watcher::{Changes, Watcher};
-pub use whole::scan;
 
 #[cfg(test)]
 mod tests;

@@ -16,6 +16,22 @@ fn workspace() -> (tempfile::TempDir, PathBuf) {
     (scratch, root)
 }
 
+/// Every path below `root`, with each folder listed.
+fn scan(root: &Path) -> Vec<Input> {
+    let (mut inputs, mut pending) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let mut seen = observe(&path).unwrap();
+        if let Seen::Present { stamp, folder: Some(folder), .. } = &mut seen {
+            **folder = look_into(&path, stamp, &[]).unwrap();
+        }
+        assert!(toolahead_fs::settle(seen.stamp().unwrap().ctime));
+        let names = seen.listing().into_iter().flat_map(|listing| listing.entries());
+        pending.extend(names.map(|(name, _)| path.join(name)));
+        inputs.push(Input { path, seen });
+    }
+    inputs
+}
+
 fn hash_of(inputs: &[Input]) -> Digest {
     snapshot_hash(inputs.iter().map(|input| (input.path.as_path(), &input.seen)))
 }
@@ -43,11 +59,11 @@ fn each_kind_of_change_moves_the_snapshot_hash_and_is_named() {
         ("mv a aside; mv aside a", "a was changed"),
     ] {
         let (_scratch, root) = workspace();
-        let inputs = scan(&root, |_| false).unwrap();
+        let inputs = scan(&root);
         sh(&root, change);
         assert_eq!(claim(&root, &inputs, hash_of(&inputs)), why, "{change}");
         assert_eq!(changed_input(&inputs, &[]).is_some(), !why.is_empty(), "{change}");
-        let is_same = hash_of(&scan(&root, |_| false).unwrap()) == hash_of(&inputs);
+        let is_same = hash_of(&scan(&root)) == hash_of(&inputs);
         assert_eq!(is_same, why.is_empty(), "{change}");
     }
 }
@@ -55,7 +71,7 @@ fn each_kind_of_change_moves_the_snapshot_hash_and_is_named() {
 #[test]
 fn the_snapshot_hash_decides_though_every_input_holds() {
     let (_scratch, root) = workspace();
-    let inputs = scan(&root, |_| false).unwrap();
+    let inputs = scan(&root);
     assert!(claim(&root, &inputs[1..], hash_of(&inputs)).contains("snapshot hash"));
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod agreed;
 mod audit;
 mod day;
 mod door;
@@ -19,6 +20,7 @@ mod totals;
 mod trust;
 mod warm;
 
+pub use agreed::{AgreedFile, system};
 pub use audit::{AuditEntry, AuditLog, Fate};
 pub use day::Day;
 pub use door::Door;

@@ -13,8 +13,15 @@ use toolahead_store::{LoadedPolicy, Project};
 
 use crate::commands::isolation::IsolationOptions;
 
-pub fn run(root: Option<&Path>, options: &IsolationOptions) -> anyhow::Result<ExitCode> {
+pub fn run(
+    root: Option<&Path>,
+    options: &IsolationOptions,
+    as_report: bool,
+) -> anyhow::Result<ExitCode> {
     let project = root.map_or_else(|| Project::around(Path::new(".")), Project::at)?;
+    if as_report {
+        return super::report::run(&project, options);
+    }
     let here = root.unwrap_or(Path::new(".")).canonicalize()?;
     let (agents, any_set_up) = checkup::agents(&Site::of(&project, User::current()?), &here);
     let mut binary = checkup::binary();

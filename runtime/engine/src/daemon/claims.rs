@@ -205,10 +205,9 @@ impl Engine {
 
     pub(super) fn offer(&mut self, id: ClaimId, found: RunId) {
         self.enforce_timeouts();
-        let verify = self
-            .claims
-            .get(&id)
-            .is_some_and(|it| it.want == Want::Replay && self.verifies(&it.call));
+        let verify = self.claims.get(&id).is_some_and(|it| {
+            it.want == Want::Replay && (self.verifies(&it.call) || self.is_untried(found))
+        });
         let (Some(claim), Some(run)) = (self.claims.get_mut(&id), self.runs.get_mut(&found)) else {
             return;
         };

@@ -95,6 +95,9 @@ fn remedy_for(miss: &Miss) -> Option<&'static str> {
         Miss::Tainted(Taint::Namespaces(_)) => {
             "The shadow view did no better, or this host has none. `toolahead try -- COMMAND` shows all that taints it."
         }
+        Miss::Tainted(Taint::Costly(_)) => {
+            "It reads too many files for how quick it is. A check of fewer files can run ahead."
+        }
         Miss::Tainted(_) | Miss::Demoted => {
             "`toolahead try -- COMMAND` shows all that taints it, and `toolahead deny \"COMMAND\"` stops the attempts."
         }

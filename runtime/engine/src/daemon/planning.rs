@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use toolahead_model::{Call, Check, Evidence, Miss};
+use toolahead_model::{Call, Check, Miss};
 use toolahead_policy::{Admission, Rule};
 use toolahead_predict::{AgentLoad, Running, Situation};
 use toolahead_store::Fate;
@@ -15,12 +15,7 @@ impl Engine {
     pub(super) fn admit(&self, check: &Check) -> Result<Rule, Miss> {
         let admission = self.admission(check);
         let rule = admission.ahead().map_err(Miss::NotAdmitted)?;
-        let sandbox =
-            self.options.sandbox.as_ref().map_err(|why| Miss::NoIsolation(why.to_string()))?;
-        if sandbox.host.evidence != Evidence::Traced && !rule.is_by_name() {
-            let why = "runs are not traced here, so it needs `toolahead allow` by name";
-            return Err(Miss::NotAdmitted(why.to_owned()));
-        }
+        self.options.sandbox.as_ref().map_err(|why| Miss::NoIsolation(why.to_string()))?;
         Ok(rule.clone())
     }
 

@@ -24,6 +24,8 @@ pub struct Tuning {
     /// Whether guesses are cancelled when they slow other work.
     pub gives_way: bool,
     pub verify: bool,
+    /// Whether a check's first results from a clone are verified.
+    pub verifies_first: bool,
     pub prediction: Settings,
 }
 
@@ -51,6 +53,7 @@ impl Tuning {
             cores,
             gives_way: number_setting("TOOLAHEAD_GIVE_WAY")? != Some(0.0),
             verify: std::env::var(verifying::VARIABLE).is_ok_and(|value| verifying::is_on(&value)),
+            verifies_first: number_setting("TOOLAHEAD_VERIFY_FIRST")? != Some(0.0),
             prediction,
         })
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use toolahead_model::{Call, Check, Difference, Miss, MissRecord};
-use toolahead_store::{Fate, MachinePolicy, Sums, SuspendedFile};
+use toolahead_model::{Call, Check, Difference, Miss, MissRecord, ViewKind};
+use toolahead_store::{AgreedFile, Fate, MachinePolicy, Sums, SuspendedFile};
 
 use super::Engine;
 use super::misses::{RESUME, record};
@@ -26,6 +26,19 @@ impl Engine {
         call.env.get(VARIABLE).is_some_and(|value| is_on(value)) || self.verifies_all()
     }
 
+    /// The check and the outcome of a result from a clone. A check may be able to tell that from the
+    /// workspace, so none is replayed until one like it has agreed with a real run.
+    fn result_from_a_clone(&self, id: RunId) -> Option<(&Check, bool)> {
+        let run = self.runs.get(&id)?;
+        self.options.sandbox.as_ref().ok().filter(|it| it.host.view == ViewKind::Clone)?;
+        Some((&run.check, run.finished.as_ref()?.summary.status.success()))
+    }
+
+    pub(super) fn is_untried(&self, id: RunId) -> bool {
+        let result = self.result_from_a_clone(id).filter(|_| self.options.tuning.verifies_first);
+        result.is_some_and(|(check, passed)| !AgreedFile::of(&self.project).has(check, passed))
+    }
+
     /// The list may have held any check, so one that cannot be read holds them all.
     pub(super) fn suspension(&self, check: &Check) -> Result<(), Miss> {
         let checks = self.suspended.read().map_err(|error| Miss::NotAdmitted(error.to_string()))?;
@@ -35,6 +48,13 @@ impl Engine {
 
     /// `took` is how long the call would have waited as a hit.
     pub(super) fn verified(&mut self, id: RunId, took: Duration, differences: Vec<Difference>) {
+        let is_untried = self.is_untried(id);
+        if let Some((check, passed)) =
+            self.result_from_a_clone(id).filter(|_| differences.is_empty())
+            && let Err(error) = AgreedFile::of(&self.project).add(check, passed)
+        {
+            tracing::warn!("{error}");
+        }
         let Some(run) = self.runs.get_mut(&id) else { return };
         run.holder = None;
         let (check, native) = (run.check.clone(), run.native(&self.predictor));
@@ -49,6 +69,10 @@ impl Engine {
         for difference in &differences {
             let reason = format!("verify mode found that {difference}");
             let (remedy, excerpt) = match difference {
+                Difference::Output { excerpt, .. } if is_untried => (
+                    "It is verified until a result from its clone agrees.".to_owned(),
+                    Some(excerpt.clone()),
+                ),
                 Difference::Output { excerpt, .. } => (
                     "It is still replayed. See whether two real runs differ there too.".to_owned(),
                     Some(excerpt.clone()),

@@ -39,7 +39,7 @@ pub fn confine(
     table: &Table,
     tracer: &UnixStream,
 ) -> Result<(), Failure> {
-    let filter = filter::compile(table, &job.host)?;
+    let filter = filter::compile(table)?;
     prctl::set_no_new_privs().step("give up new privileges")?;
     // ABI 1 refuses every rename between folders, which rustc needs.
     if job.host.landlock_abi >= 2 {
@@ -50,7 +50,7 @@ pub fn confine(
     drop_capabilities(job)?;
     take_on_call(job)?;
     // First, since the other filters deny listeners.
-    if let Some(notifications) = filter::compile_notifications(table, &job.host)? {
+    if let Some(notifications) = filter::compile_notifications(table)? {
         trace::listen(&notifications, tracer).step("hand the listener to the tracer")?;
     }
     if job.host.view == ViewKind::Shadow {
@@ -61,7 +61,7 @@ pub fn confine(
 }
 
 /// What the command would have inherited from its caller.
-fn take_on_call(job: &Job) -> Result<(), Failure> {
+pub fn take_on_call(job: &Job) -> Result<(), Failure> {
     umask(Mode::from_bits_truncate(job.call.umask));
     take_on_cpus(&job.call.surroundings.cpus).step("take on the caller's CPUs")?;
     for limit in job.call.limits.iter().filter(|it| it.resource != libc::RLIMIT_CORE as i32) {

@@ -4,24 +4,17 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
 };
-use toolahead_model::Evidence;
 
-use crate::job::{Failure, Host, Step};
+use crate::job::{Failure, Step};
 use crate::trace::{Operation, Table, When};
 
 const ABSENT: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 
-pub fn compile(table: &Table, host: &Host) -> Result<BpfProgram, Failure> {
-    let traced = host.evidence == Evidence::Traced;
-    let stopped = table.entries().filter(|(_, entry)| {
-        entry.operation != Operation::Absent && (traced || entry.operation == Operation::Denied)
-    });
-    // With no tracer to note a denial, the command must not get the chance to hide one.
-    let action = if traced { SeccompAction::Trace(0) } else { SeccompAction::KillProcess };
-    let main = build(stopped.map(|(number, entry)| (number, entry.when)), action)?;
+pub fn compile(table: &Table) -> Result<BpfProgram, Failure> {
+    let stopped = table.entries().filter(|(_, entry)| entry.operation != Operation::Absent);
+    let main = build(stopped.map(|(number, entry)| (number, entry.when)), SeccompAction::Trace(0))?;
     let absent = table.entries().filter(|(_, entry)| entry.operation == Operation::Absent);
-    let unknown = if traced { libc::SECCOMP_RET_TRACE } else { ABSENT };
-    let mut program = before(absent.map(|(number, _)| number), unknown);
+    let mut program = before(absent.map(|(number, _)| number));
     program.extend(main);
     Ok(program)
 }
@@ -35,8 +28,8 @@ pub fn compile_traps(table: &Table) -> Result<BpfProgram, Failure> {
 
 /// Turns the stops of calls that only read into notifications, which outrank them. Only on x86-64 can
 /// the tracer keep a signal from failing such a call.
-pub fn compile_notifications(table: &Table, host: &Host) -> Result<Option<BpfProgram>, Failure> {
-    if host.evidence != Evidence::Traced || !cfg!(target_arch = "x86_64") {
+pub fn compile_notifications(table: &Table) -> Result<Option<BpfProgram>, Failure> {
+    if !cfg!(target_arch = "x86_64") {
         return Ok(None);
     }
     let reading = table.entries().filter_map(|(number, entry)| Some((number, entry.only_reads()?)));
@@ -65,15 +58,15 @@ fn build(
 }
 
 /// A filter of seccompiler's has one action, so the others are a few instructions before it.
-fn before(absent: impl Iterator<Item = u32>, unknown: u32) -> BpfProgram {
+fn before(absent: impl Iterator<Item = u32>) -> BpfProgram {
     let instruction = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
     let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
     let tests = absent.map(|number| (libc::BPF_JEQ, number, ABSENT));
-    let steps = tests.chain([(libc::BPF_JGE, Table::first_unknown(), unknown)]).flat_map(
-        |(test, number, action)| {
+    let steps = tests
+        .chain([(libc::BPF_JGE, Table::first_unknown(), libc::SECCOMP_RET_TRACE)])
+        .flat_map(|(test, number, action)| {
             [instruction(libc::BPF_JMP | test, 1, number), instruction(libc::BPF_RET, 0, action)]
-        },
-    );
+        });
     [load_number].into_iter().chain(steps).collect()
 }
 

@@ -18,7 +18,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 use serde::{Deserialize, Serialize};
-use toolahead_model::{Evidence, Status, Taint, ViewKind, wire};
+use toolahead_model::{Status, Taint, ViewKind, wire};
 use toolahead_process::wait_for;
 use toolahead_profiles::{CommandLine, Helper, Role};
 
@@ -77,7 +77,9 @@ impl Init<'_> {
         // No terminal, and no process group shared with anything outside.
         setsid().step("start a session")?;
         match self.job.host.view {
-            ViewKind::Shadow => prctl::set_child_subreaper(true).step("adopt the run's orphans")?,
+            ViewKind::Shadow | ViewKind::Clone => {
+                prctl::set_child_subreaper(true).step("adopt the run's orphans")?
+            }
             ViewKind::Overlay | ViewKind::Fuse => pass_on_sigterm().step("handle SIGTERM")?,
         }
         let writable = self.entrance.build(&self.devices)?;
@@ -155,12 +157,8 @@ fn survivor(job: &Job) -> Option<String> {
     }
 }
 
-/// Only a tracer can keep their files apart from the live ones.
 fn helpers_of(job: &Job) -> Vec<Helper> {
-    match job.host.evidence {
-        Evidence::Traced => [Helper::built_in(), job.paths.helpers.clone()].concat(),
-        Evidence::WholeWorkspace => Vec::new(),
-    }
+    [Helper::built_in(), job.paths.helpers.clone()].concat()
 }
 
 fn close_all_but(inherited: &[i32], own: &[i32]) {

@@ -5,6 +5,7 @@ mod entrance;
 mod filter;
 mod init;
 
-pub use command::landlock_abi;
+pub use command::{drop_capabilities, landlock_abi, take_on_call};
 pub use entrance::{DEVICES, Entrance};
+pub use filter::compile as compile_filter;
 pub use init::{Init, Message};

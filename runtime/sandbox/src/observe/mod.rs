@@ -23,6 +23,7 @@ mod stop;
 mod sweeps;
 mod writes;
 
+pub use interpreter::interpreter_of;
 pub use observer::Observer;
 pub use owner::{Owner, held_by, owner_of};
 pub use sight::Sight;

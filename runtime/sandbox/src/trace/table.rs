@@ -1,7 +1,7 @@
 //! Every system call: what it means, or why the filter lets it pass.
 
 use syscalls::Sysno;
-use toolahead_model::{Evidence, IpcKind, ViewKind};
+use toolahead_model::{IpcKind, ViewKind};
 use toolahead_profiles::SyscallRules;
 
 use super::operation::{
@@ -230,15 +230,6 @@ const CALLS: &[Row] = {
     ]
 };
 
-/// What a run may do only with a tracer to answer it.
-#[rustfmt::skip]
-const WITHOUT_TRACER: &[Row] = &[
-    (&["clone"], Operation::Denied, UNUSUAL_CLONE),
-    (&["ptrace"], Operation::Denied, When::Always),
-    (&["shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"], Operation::Denied, When::Always),
-    (&["msgget", "msgsnd", "msgrcv", "msgctl"], Operation::Denied, When::Always),
-];
-
 /// What must be stopped as well where no namespace stands between a run and the machine.
 #[rustfmt::skip]
 const WITHOUT_NAMESPACES: &[Row] = {
@@ -274,11 +265,6 @@ const DATAGRAM_PAIR: Row = (
     When::NoneOf(1, &with_flags([libc::SOCK_STREAM, libc::SOCK_SEQPACKET])),
 );
 
-/// With no tracer to tell harmless sockets from others, only the private loopback is open. Without
-/// a Unix socket there is nothing to connect, and glibc then skips nscd.
-const UNTRACED_FAMILIES: [i32; 4] =
-    [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK, libc::AF_UNIX];
-
 const fn with_flags([one, other]: [i32; 2]) -> [i32; 8] {
     let (a, b) = (libc::SOCK_CLOEXEC, libc::SOCK_NONBLOCK);
     [one, one | a, one | b, one | a | b, other, other | a, other | b, other | a | b]
@@ -308,11 +294,6 @@ impl Table {
         }
         let mut rows = CALLS.to_vec();
         rows.extend(host.closes_unix_sockets().then_some(DATAGRAM_PAIR));
-        if host.evidence != Evidence::Traced {
-            let open = &UNTRACED_FAMILIES[..4 - usize::from(host.closes_unix_sockets())];
-            rows.push((&["socket"], Operation::Denied, When::NoneOf(0, open)));
-            rows.extend(WITHOUT_TRACER);
-        }
         if host.view == ViewKind::Shadow {
             rows.extend(WITHOUT_NAMESPACES);
             rows.extend((host.landlock_abi < 6).then_some(THREAD_SIGNALS));

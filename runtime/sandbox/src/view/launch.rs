@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::thread;
 
-use toolahead_model::{Evidence, Sockets, Stream, wire};
+use toolahead_model::{Sockets, Stream, wire};
 
 use crate::confine::{Entrance, Init, Message};
 use crate::findings::Family;
@@ -52,9 +52,7 @@ impl Launch {
         assist: impl FnOnce(&UnixStream) -> Result<(), Failure>,
     ) -> Result<Option<Executed>, Failure> {
         let Stage { job, findings, orders, .. } = *stage;
-        let tracer = (job.host.evidence == Evidence::Traced)
-            .then(|| Tracer::attach(stage, processes, &self.table, handler, self.from_command))
-            .transpose()?;
+        let tracer = Tracer::attach(stage, processes, &self.table, handler, self.from_command)?;
         self.start.write_all(&[0]).step("start the run")?;
         assist(&self.from_init)?;
 
@@ -71,13 +69,7 @@ impl Launch {
         };
         let (slowed, watched) = thread::scope(|scope| {
             let watching = scope.spawn(|| watchdog.run());
-            let slowed = match tracer {
-                Some(tracer) => tracer.follow(),
-                None => {
-                    processes.wait();
-                    None
-                }
-            };
+            let slowed = tracer.follow();
             processes.kill();
             drop(living);
             (slowed, watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

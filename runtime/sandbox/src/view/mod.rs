@@ -1,6 +1,5 @@
 //! The private copy-on-write file systems that a run can be given.
 
-#[cfg(any(target_os = "macos", test))]
 mod clone;
 #[cfg(target_os = "linux")]
 mod fuse;
@@ -16,6 +15,7 @@ mod shadow;
 
 use toolahead_model::ViewKind;
 
+pub use self::clone::TRIALS;
 pub use self::interface::View;
 use crate::job::Failure;
 use crate::stage::Stage;
@@ -26,6 +26,7 @@ pub fn create(stage: &Stage) -> Result<Box<dyn View>, Failure> {
     Ok(match stage.job.host.view {
         ViewKind::Overlay | ViewKind::Fuse => Box::new(overlay::Overlay::plan(stage)),
         ViewKind::Shadow => Box::new(shadow::Shadowed::create(stage)?),
+        ViewKind::Clone => Box::new(clone::Cloned::create(stage)?),
     })
 }
 
@@ -33,7 +34,7 @@ pub fn create(stage: &Stage) -> Result<Box<dyn View>, Failure> {
 pub fn create(stage: &Stage) -> Result<Box<dyn View>, Failure> {
     use crate::job::Step;
     match stage.job.host.view {
-        ViewKind::Shadow => Ok(Box::new(clone::Cloned::create(stage, clone::Tools::system())?)),
-        view => Err("macOS has only the shadow").step(format_args!("use the {view} view")),
+        ViewKind::Clone => Ok(Box::new(clone::Cloned::create(stage)?)),
+        view => Err("macOS has only the clone").step(format_args!("use the {view} view")),
     }
 }

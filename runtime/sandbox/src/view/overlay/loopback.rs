@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use toolahead_model::Evidence;
 
 pub fn raise() -> nix::Result<()> {
     let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
@@ -20,11 +19,8 @@ pub fn raise() -> nix::Result<()> {
 
 /// The private loopback counts what nothing answered. The tracer judges connections better, but
 /// does not see a datagram that is sent with `write`.
-pub fn tried_the_network(evidence: Evidence) -> bool {
-    let telling: &[&str] = match evidence {
-        Evidence::Traced => &["NoPorts"],
-        Evidence::WholeWorkspace => &["NoPorts", "OutNoRoutes", "AttemptFails"],
-    };
+pub fn tried_the_network() -> bool {
+    let telling = ["NoPorts"];
     let [four, six] = ["snmp", "snmp6"]
         .map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
     let lines: Vec<&str> = four.lines().collect();

@@ -17,7 +17,7 @@ use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
 use toolahead_fs::Pinned;
-use toolahead_model::{Evidence, FileKind, Foreseen, Taint, ViewKind};
+use toolahead_model::{FileKind, Foreseen, Taint, ViewKind};
 
 use super::roots::{self, Root};
 use super::{loopback, served};
@@ -43,7 +43,6 @@ pub struct Mounts {
     secrets: Secrets,
     foreseen: Vec<Foreseen>,
     view: ViewKind,
-    evidence: Evidence,
     workspace: PathBuf,
     /// Where process numbers start, so that `$$` makes names that differ between runs.
     first_pid: u32,
@@ -78,7 +77,7 @@ impl Entrance for Mounts {
         let mut left =
             shared.filter(|path| !self.roots.iter().any(|root| root.lower.starts_with(path)));
         let left = left.next().map(|path| Taint::WroteOutside(path.display().to_string()));
-        let called = loopback::tried_the_network(self.evidence)
+        let called = loopback::tried_the_network()
             .then(|| Taint::Network("an address that was not its own".to_owned()));
         left.into_iter().chain(called).collect()
     }
@@ -103,7 +102,6 @@ impl Mounts {
             secrets: stage.secrets.clone(),
             foreseen: record.foreseen().to_vec(),
             view,
-            evidence: job.host.evidence,
             workspace: job.workspace.clone(),
             first_pid: (std::process::id() + pid_max / 2) % pid_max,
         }

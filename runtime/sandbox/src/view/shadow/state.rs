@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use landlock::{ABI, RulesetError};
 use nix::errno::Errno;
 use toolahead_fs::Entry;
-use toolahead_model::{Evidence, Taint};
+use toolahead_model::Taint;
 
 use super::grants::Grants;
 use super::moves::Move;
@@ -38,7 +38,7 @@ pub struct Shadow {
 impl Shadow {
     pub fn create(stage: &Stage) -> Result<Self, Failure> {
         let host = &stage.job.host;
-        if host.landlock_abi < 2 || host.evidence != Evidence::Traced {
+        if host.landlock_abi < 2 {
             return Err("it needs Landlock ABI 2 and ptrace")
                 .step("confine a run without namespaces");
         }

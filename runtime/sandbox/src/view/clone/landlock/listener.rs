@@ -1,0 +1,147 @@
+//! The seccomp filter of a fenced run, and its notifications.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use seccompiler::{BpfProgram, sock_filter};
+use syscalls::Sysno;
+
+use super::signals::WATCHED;
+use crate::confine;
+use crate::job::Failure;
+use crate::trace::{Table, handover};
+
+/// The tracer stops these only to answer as a live file would. A run's sockets reach nothing, and
+/// the listener itself is handed over by `sendmsg`.
+const PASSED: [Sysno; 9] = [
+    Sysno::fstat,
+    Sysno::fstatfs,
+    Sysno::getcwd,
+    Sysno::getppid,
+    Sysno::getgroups,
+    Sysno::fallocate,
+    Sysno::sendmsg,
+    Sysno::sendmmsg,
+    Sysno::sendto,
+];
+
+/// The tracer's filter, with a notification in the place of each stop.
+pub fn filter(table: &Table) -> Result<BpfProgram, Failure> {
+    let mut stops = confine::compile_filter(table)?;
+    for step in &mut stops {
+        if (u32::from(step.code), step.k) == (libc::BPF_RET, libc::SECCOMP_RET_TRACE) {
+            step.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    let step =
+        |code: u32, jf: usize, k: u32| sock_filter { code: code as u16, jt: 0, jf: jf as u8, k };
+    let (load, is) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+    let passed = PASSED.map(|call| (call, libc::SECCOMP_RET_ALLOW));
+    let watched = WATCHED.iter().map(|call| (*call, libc::SECCOMP_RET_USER_NOTIF));
+    let own = watched
+        .chain(passed)
+        .flat_map(|(call, action)| [step(is, 1, call.id() as u32), step(libc::BPF_RET, 0, action)]);
+    let own: Vec<_> = own.collect();
+    // Another architecture's numbers mean other calls. The rest of the filter kills those.
+    let mut program =
+        vec![step(load, 0, 4), step(is, own.len() + 1, ARCHITECTURE), step(load, 0, 0)];
+    program.extend(own.into_iter().chain(stops));
+    Ok(program)
+}
+
+/// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
+const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
+
+/// In the command's process. Once we have taken a notification, only a fatal signal ends its call.
+pub fn install(filter: &BpfProgram, supervisor: &UnixStream) -> io::Result<()> {
+    let program =
+        libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: seccompiler's instructions have the kernel's layout, and the call only copies them.
+    let number =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };
+    let number = Errno::result(number)? as i32;
+    // SAFETY: the kernel has just made this descriptor for us, so nothing else owns it.
+    handover::send(supervisor, 0, &unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+pub enum Reply {
+    Continue,
+    Fail(Errno),
+    /// The call returns a copy of this, which closes on exec if the flag is set.
+    Hand(OwnedFd, bool),
+}
+
+pub struct Notifications(OwnedFd);
+
+impl Notifications {
+    /// `None` if the command's process ended before it was confined.
+    pub fn receive(command: &UnixStream) -> Option<Self> {
+        /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`, from Linux 6.6.
+        const SAME_CORE: libc::c_ulong = 1;
+        let (_, listener) = handover::receive(command).ok()??;
+        // SAFETY: this request takes its flags by value.
+        unsafe {
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SAME_CORE)
+        };
+        Some(Self(listener))
+    }
+
+    /// `None` once the run's last process is gone.
+    pub fn next(&self) -> Option<libc::seccomp_notif> {
+        loop {
+            let mut polled = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+            let _ = poll(&mut polled, PollTimeout::NONE);
+            let events = polled[0].revents().unwrap_or(PollFlags::empty());
+            if events.contains(PollFlags::POLLIN) {
+                // SAFETY: the structure is plain numbers, and has the layout that this request fills in.
+                unsafe {
+                    let mut call: libc::seccomp_notif = std::mem::zeroed();
+                    if libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)
+                        == 0
+                    {
+                        return Some(call);
+                    }
+                }
+            } else if events.contains(PollFlags::POLLHUP) {
+                return None;
+            }
+        }
+    }
+
+    /// Whether the call still waits, so that its thread's number is no other's.
+    pub fn is_waiting(&self, id: u64) -> bool {
+        // SAFETY: `id` outlives the call, which only reads it.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
+    }
+
+    pub fn reply(&self, id: u64, reply: Reply) {
+        let (error, flags) = match reply {
+            Reply::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Fail(errno) => (-(errno as i32), 0),
+            Reply::Hand(file, closes_on_exec) => {
+                let gift = libc::seccomp_notif_addfd {
+                    id,
+                    flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+                    srcfd: file.as_raw_fd() as u32,
+                    newfd: 0,
+                    newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+                };
+                // SAFETY: `gift` has the layout that this request reads, and outlives the call.
+                match unsafe {
+                    libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &gift)
+                } {
+                    0.. => return,
+                    _ => (-Errno::last_raw(), 0),
+                }
+            }
+        };
+        let reply = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        // SAFETY: `reply` has the layout that this request reads, and outlives the call.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &reply) };
+    }
+}
