@@ -108,6 +108,8 @@ def test_a_cached_history_makes_the_next_jobs_first_check_hit(desk: Desk, tmp_pa
         github(desk, "An agent", tmp_path / "cache")
     with Desk.temporary() as later:
         calculator.create(later)
+        # So that the check passes: a failure on a busy machine is not replayed.
+        later.run("sh", "-c", FIX_MUL.command)
         path = {"file_path": str(later.project / "calc.py")}
         edit = Tool("Edit", {**path, "old_string": "a - b  # add", "new_string": "a + b"})
         with claude_on_path(later, [Tool("Read", path), edit, once_prepared(later, Shell(CHECK))]):
