@@ -13,6 +13,14 @@ macro_rules! on_every_host {
     };
 }
 
+/// The same for what takes a tracer.
+macro_rules! on_every_traced_host {
+    ($($case:ident),+ $(,)?) => {
+        on_hosts!(overlay [overlay_user, overlay] [] $($case),+);
+        on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [fuse] $($case),+);
+    };
+}
+
 /// The same on each host, for cases whose outcome turns on the user or on what Landlock can do.
 macro_rules! on_every_kernel {
     ($($case:ident),+ $(,)?) => {

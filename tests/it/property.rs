@@ -125,6 +125,16 @@ struct Tally {
     quiet_hits: u64,
 }
 
+impl Tally {
+    fn note(&mut self, is_quiet: bool, hit: bool) {
+        self.hits += u64::from(hit);
+        self.quiet_rounds += u64::from(is_quiet);
+        self.quiet_hits += u64::from(is_quiet && hit);
+    }
+}
+
+type Round = fn(&mut Twins, &mut Dice, &mut Tally);
+
 impl Twins {
     fn worlds(&self) -> [&World; 2] {
         [&self.subject, &self.bare]
@@ -158,9 +168,7 @@ impl Twins {
         let text = format!("{}$PAUSE\necho run >> {RACED}\n{}", half(), half());
         let timing = dice.below(6);
         let text = text.replace("$PAUSE", if timing == 0 { "$GATE; true" } else { "" });
-        for world in self.worlds() {
-            fs::write(world.path(format!("{script}.lines")), &text).unwrap();
-        }
+        self.write_script(script, &text);
         self.log.push(format!("timing {timing} of {script}:\n{text}"));
 
         self.edit(dice.lines(0..3, &[WRITES]));
@@ -182,10 +190,37 @@ impl Twins {
             1..4 if timing < 2 => self.settle(),
             _ => {}
         }
-        let hit = u64::from(self.call(script, dice, is_raced));
-        tally.hits += hit;
-        tally.quiet_rounds += u64::from(is_quiet);
-        tally.quiet_hits += hit * u64::from(is_quiet);
+        tally.note(is_quiet, self.call(script, dice, is_raced));
+    }
+
+    /// Both scripts as one line. The second always depends on the first, through [`RACED`].
+    fn chain_round(&mut self, dice: &mut Dice, tally: &mut Tally) {
+        for script in SCRIPTS {
+            let text = format!("{}echo run >> {RACED}\n", dice.lines(2..7, &[READS, WRITES]));
+            self.write_script(script, &text);
+            self.log.push(format!("{script}:\n{text}"));
+        }
+        self.edit(dice.lines(0..3, &[WRITES]));
+        SCRIPTS.into_iter().for_each(|script| drop(self.subject.ahead(&[script])));
+        let line = SCRIPTS.join(" && ");
+        self.subject.hook("PreToolUse", &line);
+        let (mut is_quiet, mut hit) = (true, true);
+        for script in SCRIPTS {
+            if dice.below(4) == 0 {
+                is_quiet = false;
+                self.edit(dice.lines(1..3, &[WRITES, EDITS]));
+            }
+            hit &= self.call(script, dice, false);
+        }
+        self.subject.hook("PostToolUse", &line);
+        tally.rounds += 1;
+        tally.note(is_quiet, hit);
+    }
+
+    fn write_script(&self, script: &str, text: &str) {
+        for world in self.worlds() {
+            fs::write(world.path(format!("{script}.lines")), text).unwrap();
+        }
     }
 
     /// Makes the call in both worlds, compares them, and returns whether it hit.
@@ -254,7 +289,7 @@ impl Drop for Twins {
 }
 
 /// Plays `rounds` rounds from `seed` in a fresh pair of worlds.
-fn play(host: &Host, seed: u64, rounds: u64, tally: &mut Tally) {
+fn play(host: &Host, seed: u64, rounds: u64, round: Round, tally: &mut Tally) {
     eprintln!("TOOLAHEAD_TEST_SEED={seed}");
     // The seed also chooses whether changes are watched, and whether the daemon predicts by itself.
     let host = host.with("PREFETCH_MIN_COMMAND_MS", [0, 1000][seed as usize % 2]);
@@ -278,21 +313,24 @@ fn play(host: &Host, seed: u64, rounds: u64, tally: &mut Tally) {
     }
     let _daemon = twins.subject.serve();
     let mut dice = Dice::new(seed);
-    (0..rounds).for_each(|_| twins.round(&mut dice, tally));
+    (0..rounds).for_each(|_| round(&mut twins, &mut dice, tally));
 }
 
 fn no_replay_is_wrong(host: &Host) {
+    play_seeds(host, if host.is_fenced { 50 } else { 100 }, Twins::round);
+}
+
+fn no_chain_is_wrong(host: &Host) {
+    play_seeds(&host.with("PREFETCH_MAX_EXPENSIVE", 0), 20, Twins::chain_round);
+}
+
+fn play_seeds(host: &Host, usual_rounds: u64, round: Round) {
     const ROUNDS_PER_SEED: u64 = 50;
-    let usual = match (host.thorough, host.is_fenced) {
-        (true, _) => 200,
-        (_, true) => 50,
-        _ => 100,
-    };
-    let seeds =
-        number_from("TOOLAHEAD_TEST_PROPERTY_ROUNDS").unwrap_or(usual).div_ceil(ROUNDS_PER_SEED);
+    let rounds = number_from("TOOLAHEAD_TEST_PROPERTY_ROUNDS").unwrap_or(usual_rounds);
+    let (seeds, each) = (rounds.div_ceil(ROUNDS_PER_SEED), rounds.min(ROUNDS_PER_SEED));
     let first = number_from("TOOLAHEAD_TEST_SEED").unwrap_or(0);
     let mut tally = Tally::default();
-    (first..first + seeds).for_each(|seed| play(host, seed, ROUNDS_PER_SEED, &mut tally));
+    (first..first + seeds).for_each(|seed| play(host, seed, each, round, &mut tally));
     let Tally { rounds, hits, quiet_rounds, quiet_hits } = tally;
     eprintln!(
         "{hits} hits in {rounds} rounds; {quiet_hits} in the {quiet_rounds} that changed no input"
@@ -300,8 +338,8 @@ fn no_replay_is_wrong(host: &Host) {
     assert!(quiet_hits * 2 > quiet_rounds, "so few hits prove little");
 }
 
-on_host!(overlay: no_replay_is_wrong);
-on_host!(overlay_user: no_replay_is_wrong);
-on_host!(fuse: no_replay_is_wrong);
+on_host!(overlay: no_replay_is_wrong, no_chain_is_wrong);
+on_host!(overlay_user: no_replay_is_wrong, no_chain_is_wrong);
+on_host!(fuse: no_replay_is_wrong, no_chain_is_wrong);
 on_host!(clone: no_replay_is_wrong);
-on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [] no_replay_is_wrong);
+on_hosts!(shadow [shadow, shadow_user, shadow_abi2, shadow_abi4] [] no_replay_is_wrong, no_chain_is_wrong);

@@ -101,7 +101,8 @@ fn one_that_fails_or_writes_anything_else_leaves_nothing() {
 
 #[test]
 fn it_ends_for_the_agents_build_for_the_sessions_end_and_with_its_approval() {
-    let endings: [(&str, fn(&World)); 3] = [
+    type Ending = fn(&World);
+    let endings: [(&str, Ending); 3] = [
         ("it gave way", |world| {
             assert_eq!(world.run(&["make", "test", "FAST=1"]).out(), "slow\napp\ndep\n");
         }),

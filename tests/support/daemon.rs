@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::process::holds_within;
 use super::{Process, Ran, Run, World, binary, wait_for};
@@ -143,5 +143,18 @@ impl World {
     pub fn why(&self) -> String {
         let ran = self.toolahead(&["why"]).ran();
         ran.out() + &ran.err()
+    }
+
+    /// Sends what Claude Code does before or after a shell call of `line`.
+    #[track_caller]
+    pub fn hook(&self, event: &str, line: &str) {
+        let payload = json!({
+            "hook_event_name": event, "session_id": "s", "cwd": self.workspace(),
+            "tool_name": "Bash", "tool_input": { "command": line },
+        });
+        let mut hook = self.toolahead(&["hook", "claude"]).stdin(Stdio::piped()).start();
+        serde_json::to_writer(hook.0.stdin.take().unwrap(), &payload).unwrap();
+        assert!(hook.wait().success());
+        self.status();
     }
 }

@@ -85,36 +85,22 @@ impl Call {
 
     /// Names the first thing, argv and cwd aside, that could make the two calls behave differently.
     pub fn difference(&self, other: &Call) -> Option<String> {
-        if self.streams != other.streams {
-            return Some("the stream layout (2>&1)".to_owned());
-        }
-        if self.umask != other.umask {
-            return Some("the umask".to_owned());
-        }
-        if self.descriptors != other.descriptors {
-            return Some("the descriptors that it inherits".to_owned());
-        }
-        if self.ignored_signals != other.ignored_signals {
-            return Some("the signals that it ignores".to_owned());
-        }
-        if self.limits != other.limits {
-            return Some("a resource limit (ulimit)".to_owned());
-        }
-        if self.surroundings.cpus != other.surroundings.cpus {
-            return Some("the CPUs that it may use".to_owned());
-        }
         let (these, those) = (&self.surroundings, &other.surroundings);
-        if (&these.groups, these.maps_one_user) != (&those.groups, those.maps_one_user) {
-            return Some("the user's groups".to_owned());
-        }
-        if these.stdin_is_pipe != those.stdin_is_pipe {
-            return Some("its stdin (an empty pipe or /dev/null)".to_owned());
-        }
-        if these.blocked_signals != those.blocked_signals {
-            return Some("the signals that it blocks".to_owned());
-        }
-        if these.personality != those.personality {
-            return Some("its personality (setarch)".to_owned());
+        let groups = |it: &Surroundings| (it.groups.clone(), it.maps_one_user);
+        let differences = [
+            (self.streams != other.streams, "the stream layout (2>&1)"),
+            (self.umask != other.umask, "the umask"),
+            (self.descriptors != other.descriptors, "the descriptors that it inherits"),
+            (self.ignored_signals != other.ignored_signals, "the signals that it ignores"),
+            (self.limits != other.limits, "a resource limit (ulimit)"),
+            (these.cpus != those.cpus, "the CPUs that it may use"),
+            (groups(these) != groups(those), "the user's groups"),
+            (these.stdin_is_pipe != those.stdin_is_pipe, "its stdin (an empty pipe or /dev/null)"),
+            (these.blocked_signals != those.blocked_signals, "the signals that it blocks"),
+            (these.personality != those.personality, "its personality (setarch)"),
+        ];
+        if let Some((_, what)) = differences.into_iter().find(|(differs, _)| *differs) {
+            return Some(what.to_owned());
         }
         self.env
             .keys()

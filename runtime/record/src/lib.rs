@@ -5,6 +5,7 @@
 //!
 //! Internal to ToolAhead: this API may change in any release.
 
+mod chain;
 mod effects;
 mod found;
 mod helpers;

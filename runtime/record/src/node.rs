@@ -105,6 +105,13 @@ impl Node {
         matches!(self.input.seen, Seen::Foreseen { .. })
     }
 
+    /// Forgets what the run has done here, and keeps what it has seen. `id` is its own.
+    pub(crate) fn forget_use(&mut self, id: NodeId) {
+        self.origin = self.live().map(|_| id);
+        self.touched = self.is_foreseen() || (self.touched && self.class == Class::Volatile);
+        (self.busy, self.written, self.lock, self.in_flight) = (false, false, None, 0);
+    }
+
     pub fn is_opened(&self) -> bool {
         matches!(self.input.seen, Seen::Present { opened: true, .. })
     }

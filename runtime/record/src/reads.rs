@@ -6,6 +6,7 @@ use toolahead_fs as fs;
 use toolahead_model::{FileKind, Location, Seen, Stamp, Taint};
 use toolahead_profiles::{Class, Mark};
 
+use crate::chain::Operation;
 use crate::node::NodeId;
 use crate::record::Record;
 
@@ -32,6 +33,7 @@ pub enum Read {
 
 impl Record {
     pub fn read(&mut self, id: NodeId, read: Read) {
+        self.note(Operation::Read(id, read));
         match (read, self[id].origin) {
             (Read::SharedLock | Read::ExclusiveLock, origin) => {
                 let lock = &mut self.node(origin.unwrap_or(id)).lock;

@@ -10,6 +10,7 @@ use toolahead_model::{Asked, FileKind, Foreseen, Input, Miss, Seen, Taint};
 use toolahead_profiles::{Class, Classes, Profile};
 
 use crate::QuickMap;
+use crate::chain::{Chain, Operation};
 use crate::inodes::Inodes;
 use crate::node::{Node, NodeId, ROOT};
 
@@ -23,6 +24,7 @@ pub struct Record {
     pub(crate) foreseen: Vec<Foreseen>,
     /// The run has given some file a time of its choice.
     pub(crate) sets_times: bool,
+    pub(crate) chain: Chain,
     pub profile: Profile,
     pub classes: Classes,
     pub asked: Asked,
@@ -46,6 +48,7 @@ impl Record {
             inodes: Inodes::default(),
             foreseen,
             sets_times: false,
+            chain: Chain::None,
             classes: Classes::new(&profile),
             profile,
             asked: Asked::default(),
@@ -118,6 +121,7 @@ impl Record {
 
     /// Says that the view has something of its own at this path, and below it.
     pub fn touch(&mut self, id: NodeId) {
+        self.note(Operation::Touch(id));
         self.node(id).touched = true;
     }
 
@@ -184,9 +188,8 @@ impl Record {
         if path.as_os_str().len() > LONGEST_PATH {
             self.taint(Taint::Limit(format!("the length of a path ({LONGEST_PATH} bytes)")));
         }
-        let is_link = seen.stamp().is_some_and(|stamp| stamp.kind == FileKind::Link);
         self.nodes.push(Node {
-            live_target: is_link.then(|| fs::read_link(&path).ok()).flatten(),
+            live_target: target_of(&path, &seen),
             origin: seen.stamp().map(|_| id),
             touched: matches!(seen, Seen::Foreseen { .. }),
             helper_path: self.classes.helper_path(&path),
@@ -203,6 +206,16 @@ impl Record {
             in_flight: 0,
         });
         id
+    }
+
+    /// Takes the live state of its path once more, as if for the first time.
+    pub(crate) fn observe_anew(&mut self, id: NodeId) {
+        let (path, class) = (self[id].path().to_owned(), self[id].class);
+        let implied = id != ROOT && self[self[id].parent].live_kind() != Some(FileKind::Directory);
+        let seen = if implied { Seen::Absent } else { self.look_at(&path, class) };
+        let node = self.node(id);
+        (node.implied, node.live_target, node.shown) = (implied, target_of(&path, &seen), false);
+        node.input.seen = seen;
     }
 
     fn look_at(&mut self, path: &Path, class: Class) -> Seen {
@@ -233,4 +246,8 @@ impl Record {
             }
         }
     }
+}
+
+fn target_of(path: &Path, seen: &Seen) -> Option<PathBuf> {
+    seen.stamp().filter(|stamp| stamp.kind == FileKind::Link).and_then(|_| fs::read_link(path).ok())
 }

@@ -7,7 +7,7 @@ use toolahead_model::{Mtime, Timestamp};
 use crate::record::Record;
 
 /// Twice as long as a result lives. A time further off than this orders the same at any claim.
-const NEAR: i128 = 600 * Timestamp::SECOND;
+pub(crate) const NEAR: i128 = 600 * Timestamp::SECOND;
 
 pub(crate) struct Span {
     started: Timestamp,

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use toolahead_model::{FileKind, Taint};
 use toolahead_profiles::Class;
 
+use crate::chain::Operation;
 use crate::inodes::Aspect;
 use crate::node::NodeId;
 use crate::record::Record;
@@ -80,6 +81,7 @@ struct Carried {
 impl Record {
     /// The call is about to be made. [`Record::end`] must follow.
     pub fn begin(&mut self, write: Write) {
+        self.note(Operation::Begin(write));
         for id in write.paths() {
             self.check_race(id, write);
             let parent = self[id].parent;
@@ -111,6 +113,7 @@ impl Record {
     }
 
     pub fn end(&mut self, write: Write, succeeded: bool) {
+        self.note(Operation::End(write, succeeded));
         for id in write.paths() {
             self.node(id).in_flight -= if write.renames() { 1 << 16 } else { 1 };
         }
@@ -164,6 +167,7 @@ impl Record {
 
     /// Blocks are about to be reserved for a file that is open to write.
     pub fn reserve(&mut self, id: NodeId) {
+        self.note(Operation::Reserve(id));
         if let Some(live) = self[id].origin.and_then(|origin| self[origin].live()).copied() {
             self.inodes.entry(&live).add(Aspect::Space);
         }
@@ -171,6 +175,7 @@ impl Record {
 
     /// A folder's link count follows the number of its subfolders.
     pub fn count_subfolders(&mut self, folder: NodeId, gained: i64) {
+        self.note(Operation::CountSubfolders(folder, gained));
         self.count_names(folder, gained);
     }
 

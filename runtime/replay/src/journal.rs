@@ -34,7 +34,7 @@ pub(crate) struct Header {
 }
 
 pub(crate) struct Journal {
-    path: PathBuf,
+    path: Option<PathBuf>,
     file: File,
     /// For each step begun: where its entry starts, and the inode that it works on.
     entries: Vec<(u64, u64)>,
@@ -72,7 +72,12 @@ impl Journals {
         let header = wire::encode(&Header { version: FORMAT_VERSION, run, started, times })?;
         let create = |path: &PathBuf| {
             let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)?;
-            io::Result::Ok(Journal { path: path.clone(), file, entries: Vec::new(), length: 0 })
+            io::Result::Ok(Journal {
+                path: Some(path.clone()),
+                file,
+                entries: Vec::new(),
+                length: 0,
+            })
         };
         let mut journal = create(&self.places[0]).or_else(|_| create(&self.places[1]))?;
         match journal.append(&header) {
@@ -89,7 +94,8 @@ impl Journals {
         let file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(path)?;
         let mut bytes = Vec::new();
         (&file).take(LARGEST).read_to_end(&mut bytes)?;
-        let mut journal = Journal { path: path.clone(), file, entries: Vec::new(), length: 0 };
+        let mut journal =
+            Journal { path: Some(path.clone()), file, entries: Vec::new(), length: 0 };
         let mut rest = bytes.as_slice();
         let header = wire::receive(&mut rest).ok().filter(|header: &Header| {
             header.version == FORMAT_VERSION && header.run.bytes().all(|it| it.is_ascii_digit())
@@ -106,6 +112,11 @@ impl Journals {
 }
 
 impl Journal {
+    /// One that is not kept, for files that nobody will have to recover.
+    pub fn discarded() -> io::Result<Self> {
+        Ok(Self { path: None, file: File::create("/dev/null")?, entries: Vec::new(), length: 0 })
+    }
+
     pub fn begun(&self) -> usize {
         self.entries.len()
     }
@@ -132,7 +143,7 @@ impl Journal {
     }
 
     pub fn remove(self) -> io::Result<()> {
-        fs::remove_file(self.path)
+        self.path.map_or(Ok(()), fs::remove_file)
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -19,7 +19,7 @@ pub use compare::{Difference, differences};
 pub use journal::Journals;
 pub use locks::HeldLocks;
 pub use times::Times;
-pub use transaction::{Failed, Torn, apply, recover};
+pub use transaction::{Failed, Torn, apply, apply_in_view, recover};
 
 #[cfg(test)]
 #[path = "../../record/src/rehearsal.rs"]

@@ -18,6 +18,8 @@ pub(crate) struct Live<'a> {
     folders: Folders,
     /// The inodes whose ctimes we have moved ourselves.
     handled: HashSet<(u64, u64)>,
+    /// The staged files are copied, since the real commit is still to come.
+    pub keeps_staged: bool,
     pub checkpoint: &'a mut Checkpoint<'a>,
 }
 
@@ -27,7 +29,12 @@ fn changed() -> io::Error {
 
 impl<'a> Live<'a> {
     pub fn new(checkpoint: &'a mut Checkpoint<'a>) -> Self {
-        Self { folders: Folders::default(), handled: HashSet::new(), checkpoint }
+        Self {
+            folders: Folders::default(),
+            handled: HashSet::new(),
+            keeps_staged: false,
+            checkpoint,
+        }
     }
 
     pub fn perform(&mut self, step: &Step, journal: &mut Journal) -> io::Result<()> {
@@ -211,7 +218,7 @@ impl<'a> Live<'a> {
         let found = found.ok_or_else(|| io::Error::other("the prepared copy is cut short"))?;
         let (folder, name) = self.folders.holder(temporary)?;
         // Another name in the run's folder would count among its links.
-        let is_movable = !found.is_folder() && found.links == 1;
+        let is_movable = !found.is_folder() && found.links == 1 && !self.keeps_staged;
         if is_movable && renameat(rustix::fs::CWD, staged, &folder, name).is_ok() {
             return Ok(());
         }

@@ -95,6 +95,20 @@ pub(crate) fn apply_with<'a>(
     Ok(())
 }
 
+/// Applies the effects inside the view of a later step, with the run's own times. A view that this
+/// fails in is thrown away.
+pub fn apply_in_view(prepared: &Prepared) -> Result<(), Miss> {
+    let journal = Journal::discarded().map_err(|cause| Miss::NotApplied(cause.to_string()))?;
+    let (plan, checkpoint) = (Plan::new(prepared, Times::OfTheRun), &mut || Ok(()));
+    let mut transaction = Transaction { plan, live: Live::new(checkpoint), journal };
+    transaction.live.keeps_staged = true;
+    transaction.prepare()?;
+    transaction.commit()?;
+    transaction.fill_caches();
+    transaction.finish();
+    Ok(())
+}
+
 /// Ends the commit of a client that was killed: rolls it back, unless only its clean-up was left.
 /// The caller holds the claim lock.
 pub fn recover(journals: &Journals) -> Result<(), Torn> {

@@ -19,8 +19,8 @@ use crate::places::profile_of;
 use crate::secrets::Secrets;
 use crate::stage::{Executed, Stage};
 use crate::surroundings::{check_groups, foreseen};
-use crate::view;
 use crate::watchdog::{Watched, over_disk_limit};
+use crate::{chain, view};
 
 /// In a run's folder: what one attempt leaves. Short, since the paths of sockets go through it.
 pub const VIEW: &str = "v";
@@ -49,6 +49,7 @@ impl Attempt<'_> {
         let secrets = Secrets::find(&mut profile);
         let mut record = Record::new(profile, foreseen(job));
         record.at(&job.call.cwd);
+        job.after.iter().for_each(|folder| record.follow(folder));
         let findings = &Findings::new(record, job.kind);
         let stage = Stage { job, folder, findings, secrets: &secrets, orders: self.orders };
         let mut view = view::create(&stage)?;
@@ -61,8 +62,15 @@ impl Attempt<'_> {
             ));
         };
         self.judge(&executed, findings);
-        let changes =
+        let mut changes =
             view.changes(&stage, &mut executed.watched.output).step("read what the run changed")?;
+        let ran = usage(self.started);
+        if job.after.is_some()
+            && let Some(ending) = spoiled(findings, None)
+                .or_else(|| chain::rebase(findings, self.orders, ran, &mut changes))
+        {
+            return Ok((ending, None));
+        }
         let (evidence, output) = (job.host.evidence, executed.watched.output);
         let mut record = findings.record();
         let outcome = record.conclude(record::Ending {
@@ -91,7 +99,7 @@ impl Attempt<'_> {
         if let Some(limit) = over_disk_limit(self.folder, &job.limits, 0) {
             findings.taint(Taint::Limit(limit));
         }
-        let Usage { wall, cpu, .. } = usage(self.started);
+        let Usage { wall, cpu, .. } = if job.after.is_some() { ran } else { usage(self.started) };
         let prepared = Prepared {
             status: executed.status,
             output,

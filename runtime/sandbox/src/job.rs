@@ -91,6 +91,8 @@ pub struct Job {
     /// Rules besides the built-in ones.
     pub paths: PathRules,
     pub kind: RunKind,
+    /// The folder of the run on whose effects it is to run.
+    pub after: Option<PathBuf>,
     /// The daemon's own home; its secrets are hidden whatever the call's `HOME` is.
     pub home: Option<PathBuf>,
     /// ToolAhead's state, which a run may not read.
@@ -106,6 +108,8 @@ pub(crate) enum Order {
     Recheck,
     /// A caller is waiting, for whom the time limit is at least this.
     Allow(Duration),
+    /// The effects on which it ran have been committed.
+    Rebase,
     /// Send the command a SIGTERM, and keep what it has done.
     Interrupt,
 }
@@ -113,8 +117,13 @@ pub(crate) enum Order {
 /// From the supervisor: `Ended` once, and after a finished run at most one `Stale`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    Ended { ending: Ending, usage: Usage },
+    Ended {
+        ending: Ending,
+        usage: Usage,
+    },
     Stale(Miss),
+    /// Comes first from a later step of a chain, which then waits for `Rebase`.
+    Waiting(Usage),
 }
 
 /// "The command failed", "the sandbox interfered" and "the sandbox failed" are three things, and

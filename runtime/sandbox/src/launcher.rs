@@ -75,6 +75,11 @@ impl Run {
         let _ = wire::send(&mut self.orders, &Order::Interrupt);
     }
 
+    /// Says that the effects on which it ran have been committed.
+    pub fn rebase(&mut self) {
+        let _ = wire::send(&mut self.orders, &Order::Rebase);
+    }
+
     /// Raises the time limit to `time`, for a caller who would otherwise wait in vain and then start afresh.
     pub fn allow(&mut self, time: Duration) {
         let _ = wire::send(&mut self.orders, &Order::Allow(time));
@@ -89,11 +94,13 @@ fn own_binary() -> io::Result<PathBuf> {
 impl Iterator for Reports {
     type Item = Report;
 
-    /// The first report is always `Ended`.
+    /// One report is always `Ended`.
     fn next(&mut self) -> Option<Report> {
         let report =
             wire::receive(self.supervisor.stdout.as_mut()?).step("hear from the supervisor");
-        match (report, std::mem::replace(&mut self.ended, true)) {
+        let had_ended = self.ended;
+        self.ended |= !matches!(report, Ok(Report::Waiting(_) | Report::Stale(_)));
+        match (report, had_ended) {
             (Ok(report), _) => Some(report),
             (Err(_), true) => None,
             (Err(failure), false) => {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod attempt;
+mod chain;
 #[cfg(target_os = "linux")]
 mod confine;
 mod fallback;

@@ -10,7 +10,7 @@ use toolahead_profiles::PathRules;
 use toolahead_store::Project;
 
 use crate::folder::run_folder;
-use crate::job::{Failure, Host, Job, Limits, RunKind};
+use crate::job::{Failure, Host, Job, Limits, RunKind, Step};
 use crate::launcher::{Reports, Run};
 use crate::probe::{Unavailable, probe};
 use crate::room::{self, Room};
@@ -71,6 +71,22 @@ impl Sandbox {
         policy: &Policy,
         kind: RunKind,
     ) -> Result<(Run, Reports), Failure> {
+        Run::start(&self.job_under(policy, call, kind))
+    }
+
+    /// The same for a run ahead on the effects of `earlier`, whose result is prepared.
+    pub fn start_after(
+        &self,
+        earlier: &Run,
+        call: Call,
+        policy: &Policy,
+    ) -> Result<(Run, Reports), Failure> {
+        let folder = run_folder(&self.project.runtime_dir(), earlier.supervisor());
+        let after = Some(folder.canonicalize().step("find the step before")?);
+        Run::start(&Job { after, ..self.job_under(policy, call, RunKind::Ahead) })
+    }
+
+    fn job_under(&self, policy: &Policy, call: Call, kind: RunKind) -> Job {
         let paths = policy
             .paths()
             .resolve(self.project.workspace(), &std::env::home_dir().unwrap_or_default());
@@ -84,7 +100,7 @@ impl Sandbox {
             helpers: policy.config().helpers.clone(),
             ..PathRules::default()
         };
-        Run::start(&self.job(call, rules, kind))
+        self.job(call, rules, kind)
     }
 
     fn job(&self, call: Call, paths: PathRules, kind: RunKind) -> Job {
@@ -95,6 +111,7 @@ impl Sandbox {
             limits: self.limits,
             paths,
             kind,
+            after: None,
             home: std::env::home_dir(),
             state: self.project.home().to_owned(),
             runtime_dir: self.project.runtime_dir(),

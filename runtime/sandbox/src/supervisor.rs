@@ -8,12 +8,11 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use nix::poll::{PollFd, PollFlags, poll};
 use toolahead_model::wire;
 use toolahead_snapshot::changed_input;
 
-use crate::attempt::{Kept, usage};
-use crate::job::{Ending, Failure, Job, Order, Report, Step};
+use crate::attempt::usage;
+use crate::job::{Ending, Failure, Job, Report, Step};
 use crate::rechecks::Rechecks;
 use crate::{fallback, folder, inherited};
 
@@ -34,7 +33,7 @@ fn serve_job() -> io::Result<()> {
     let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
     let job: Job = wire::receive(&mut stdin()?)?;
     inherited::reserve(&job.call.descriptors)?;
-    let mut orders = stdin()?;
+    let orders = stdin()?;
     let mut reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let started = Instant::now();
     let folder = folder::run_folder(&job.runtime_dir, std::process::id());
@@ -47,27 +46,10 @@ fn serve_job() -> io::Result<()> {
     let (ending, kept) = concluded.unwrap_or_else(|failure| (Ending::Failed(failure), None));
     let _ = wire::send(&mut reports, &Report::Ended { ending, usage: usage(started) });
     if let Some(kept) = kept {
-        keep_result(&kept, &mut orders, &mut reports);
+        Rechecks::until_ordered(&orders, &mut reports, || {
+            changed_input(&kept.inputs, &kept.foreseen)
+        });
     }
     folder::remove(&folder);
     Ok(())
-}
-
-/// Answers orders until the daemon hangs up.
-fn keep_result(kept: &Kept, orders: &mut File, reports: &mut File) {
-    let (mut stale, mut rechecks) = (false, Rechecks::default());
-    loop {
-        let wait =
-            rechecks.due_in().map(|wait| u16::try_from(wait.as_millis() + 1).unwrap_or(u16::MAX));
-        if poll(&mut [PollFd::new(orders.as_fd(), PollFlags::POLLIN)], wait) == Ok(1) {
-            match wire::receive(orders) {
-                Ok(Order::Recheck) if !stale => rechecks.ask(),
-                Ok(Order::Recheck | Order::Allow(_) | Order::Interrupt) => {}
-                Err(_) => return,
-            }
-        }
-        if let Some(why) = rechecks.run(false, || changed_input(&kept.inputs, &kept.foreseen)) {
-            stale = wire::send(reports, &Report::Stale(why)).is_ok();
-        }
-    }
 }

@@ -137,7 +137,7 @@ impl Watchdog<'_> {
             Ok(Order::Recheck) => rechecks.ask(),
             Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
             Ok(Order::Interrupt) => self.family.terminate(),
-            Err(_) => self.findings.cancel(),
+            Ok(Order::Rebase) | Err(_) => self.findings.cancel(),
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod admission;
 mod calls;
+pub mod chains;
 mod effects;
 mod git;
 mod habits;

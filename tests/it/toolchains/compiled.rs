@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::{eager, edit_test_loop, hits_twice};
+use crate::differential::chains::{in_line, teach, unguessing};
 use crate::support::{Host, Play, Run, World, differential};
 
 const MAKEFILE: &str = "test: check\n\t./check\ncheck: main.o number.o\n\tcc -o $@ $^\n";
@@ -46,21 +47,54 @@ fn make_has_nothing_to_do_after_a_replay_until_an_edit(host: &Host) {
     }
 }
 
+fn cmake_project(play: &mut Play) {
+    play.vary_paths(r"^ws/build/CMakeFiles$");
+    play.vary_contents(r"^ws/build/\.ninja_");
+    // Which of two objects is done first is chance.
+    play.vary_output(r"\[\d/\d\] Building.*\n");
+    let lists = "cmake_minimum_required(VERSION 3.13)\nproject(sample C)\nadd_executable(check main.c number.c)
+            add_custom_target(run COMMAND check)\nenable_testing()\nadd_test(check check)\n";
+    play.write("CMakeLists.txt", lists);
+    play.write("main.c", MAIN_C);
+    play.write(".gitignore", "/build\n");
+    set_c_number(play, 0);
+    play.sh("cmake -G Ninja -B build");
+}
+
 fn cmake_with_ninja(host: &Host) {
     differential(&eager(host), |play| {
-        play.vary_paths(r"^ws/build/CMakeFiles$");
-        play.vary_contents(r"^ws/build/\.ninja_");
-        // Which of two objects is done first is chance.
-        play.vary_output(r"\[\d/\d\] Building.*\n");
-        let lists = "cmake_minimum_required(VERSION 3.13)\nproject(sample C)\nadd_executable(check main.c number.c)
-            add_custom_target(run COMMAND check)\n";
-        play.write("CMakeLists.txt", lists);
-        play.write("main.c", MAIN_C);
-        play.write(".gitignore", "/build\n");
-        set_c_number(play, 0);
-        play.sh("cmake -G Ninja -B build");
+        cmake_project(play);
         edit_test_loop(play, &["ninja -C build run"], set_c_number);
         assert!(play.real("ninja -C build check").out().contains("no work to do"));
+    });
+}
+
+/// After an edit both steps hit, the second on the effects of the first.
+fn chain(play: &mut Play, steps: [&str; 2], edit: impl Fn(&Play, u64)) {
+    teach(play, steps);
+    edit(play, 42);
+    steps.into_iter().for_each(|step| play.ahead(step));
+    in_line(play, steps, |play| {
+        play.hit(steps[0]);
+        assert!(play.hit(steps[1]).out().contains("42"));
+    });
+}
+
+fn ctest_after_a_build(host: &Host) {
+    differential(&unguessing(host), |play| {
+        cmake_project(play);
+        play.vary_contents("^ws/build/Testing/");
+        play.vary_output(r" +\d+\.\d+ sec");
+        chain(play, ["ninja -C build", "ctest --test-dir build -V"], set_c_number);
+        assert!(play.real("ninja -C build").out().contains("no work to do"));
+    });
+}
+
+fn cargo_test_after_cargo_build(host: &Host) {
+    differential(&unguessing(host), |play| {
+        cargo_project(play);
+        chain(play, ["cargo build", CARGO_TEST], set_rust_number);
+        assert!(!play.real(CARGO_TEST).err().contains("Compiling"));
     });
 }
 
@@ -254,7 +288,13 @@ fn ccache_in_a_login_session(host: &Host) {
     });
 }
 
-on_every_host!(make_test_with_a_c_build, cmake_with_ninja, cargo_test, go_test);
+on_every_host!(
+    ctest_after_a_build,
+    make_test_with_a_c_build,
+    cmake_with_ninja,
+    cargo_test,
+    go_test
+);
 
 mod more {
     use super::*;
@@ -263,6 +303,8 @@ mod more {
         make_has_nothing_to_do_after_a_replay_until_an_edit,
         what_was_built_meanwhile_is_built_again,
         cargo_clippy_then_cargo_test,
+        cargo_test_after_cargo_build,
+        ctest_after_a_build,
         cargo_builds_a_library_from_cold,
         cargo_with_its_target_folder_outside,
         cargo_never_runs_a_stale_binary,

@@ -136,6 +136,10 @@ impl Engine {
             }
             return Err(lost.unwrap_or_else(|| self.why_not_guessed(&check)));
         };
+        if run.after.is_some() {
+            self.retire(found, Fate::Cancelled, None, Vec::new());
+            return Err(Miss::CallDiffers("not following the step before it".to_owned()));
+        }
         // Waiting for its lock once more would cost each call what it cost the first.
         if self.claims.values().any(Claim::is_overdue) {
             return Err(Miss::Busy("the workspace, by another replay,".to_owned()));
@@ -167,6 +171,7 @@ impl Engine {
     fn called(&mut self, id: ClaimId, check: &Check) {
         let Some(claim) = self.claims.get_mut(&id) else { return };
         claim.check = Some(check.clone());
+        self.chains.called(check);
         if claim.trust == Trust::Owner || self.calls.hook_saw(&check.argv) {
             self.tell_predictor(Observation::Called(check.clone()));
         }
@@ -177,8 +182,14 @@ impl Engine {
             return;
         };
         (claim.stage, run.holder, run.slot) = (Stage::Joined(found), Some(id), None);
-        if !run.is_in_progress() {
-            return self.offer(id, found);
+        claim.arrived -= run.awaited;
+        if run.finished.is_some() {
+            let (output, reply) = (run.control.output(), claim.reply.clone());
+            let may_wait = claim.timeout.is_none();
+            return match self.holds_back(found, may_wait) {
+                true => drop(reply.send(Reply::Joined { output })),
+                false => self.offer(id, found),
+            };
         }
         claim.has_joined_a_guess = run.purpose == Purpose::Guess;
         // The watcher may not have seen the caller's last edit.
@@ -190,6 +201,23 @@ impl Engine {
             run.control.allow(run.allowed);
         }
         let _ = claim.reply.send(Reply::Joined { output: run.control.output() });
+    }
+
+    /// The run `later` has ended or is dropped. A call that was held back for it gets its offer.
+    pub(super) fn resume_earlier_step(&mut self, later: RunId) {
+        let Some(run) = self.runs.get_mut(&later) else { return };
+        let (Some(since), Some(earlier)) = (run.awaited_since.take(), run.after) else { return };
+        run.awaited = since.elapsed();
+        // One that is being dropped must not hold it back again.
+        run.after.take_if(|_| run.cost.is_none());
+        let Some(id) = self.runs.get(&earlier).and_then(|run| run.holder) else { return };
+        if !self.holds_back(earlier, true)
+            && let Some(claim) =
+                self.claims.get_mut(&id).filter(|it| it.stage == Stage::Joined(earlier))
+        {
+            claim.arrived = Instant::now();
+            self.offer(id, earlier);
+        }
     }
 
     /// Lets go the callers whose `timeout` the runs that they have joined may not keep to.
@@ -248,6 +276,9 @@ impl Engine {
         self.generations.effects_applied();
         if let Verdict::Rejected(miss) = verdict {
             self.metrics.count(Counter::OfferRejected);
+            if matches!(miss, Miss::InputChanged(_)) {
+                self.chains.spoiled(&run.check);
+            }
             self.retire(found, Fate::Rejected, None, Vec::new());
             return self.miss(id, miss);
         }

@@ -48,6 +48,7 @@ impl Engine {
                 if segments.first().is_some_and(|(_, first)| is_preceded(&line, first)) {
                     self.tell_predictor(Observation::Delayed);
                 }
+                self.chains.announce(segments.iter().map(|(check, _)| check.clone()).collect());
                 self.calls.announce(line, segments);
             }
             EventKind::ToolEnd { class: ToolClass::Shell { command, cwd }, .. } => {
@@ -55,6 +56,7 @@ impl Engine {
                     shell::parse(command).map_or(0, |line| self.segments(&line, cwd).len());
                 if checks > 0 || !self.is_in_a_check() {
                     self.calls.end_announcement();
+                    self.chains.announce(Vec::new());
                     self.tell_predictor(Observation::Announced(Vec::new()));
                 }
                 if checks == 0 {

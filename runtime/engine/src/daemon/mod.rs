@@ -4,6 +4,7 @@
 mod attendance;
 mod books;
 mod calls;
+mod chains;
 mod changes;
 mod claims;
 mod clients;
@@ -44,6 +45,7 @@ use self::attendance::Attendance;
 pub use self::books::totals_json;
 use self::books::{Books, Saver};
 use self::calls::Calls;
+use self::chains::Chains;
 use self::changes::Generations;
 use self::claims::Claim;
 use self::clients::{ClaimId, Trust};
@@ -160,6 +162,7 @@ pub struct Engine {
     audit: AuditLog,
     generations: Generations,
     calls: Calls,
+    chains: Chains,
     attendance: Attendance,
     sharing: Sharing,
     recovery: Recovery,
@@ -222,6 +225,7 @@ impl Engine {
             historian,
             metrics: Metrics::default(),
             calls: Calls::default(),
+            chains: Chains::default(),
             runs: BTreeMap::new(),
             last_run: 0,
             claims: HashMap::new(),

@@ -8,6 +8,7 @@ use toolahead_predict::{AgentLoad, Running, Situation};
 use toolahead_store::Fate;
 
 use super::Engine;
+use super::chains::Ground;
 use super::runs::{Purpose, RunAhead};
 
 impl Engine {
@@ -62,8 +63,13 @@ impl Engine {
             .map(|run| Running { check: run.check.clone(), started: run.started - self.started })
             .collect();
         let claimed = self.claims.values().filter_map(|claim| claim.check.as_ref());
-        let prepared: Vec<Check> =
-            kept.iter().map(|run| &run.check).chain(claimed).cloned().collect();
+        let prepared: Vec<Check> = kept
+            .iter()
+            .map(|run| &run.check)
+            .chain(claimed)
+            .chain(self.groundless())
+            .cloned()
+            .collect();
         let busy = self.claims.values().any(|claim| claim.is_heavy())
             || kept.iter().any(|run| run.is_in_progress());
         let admitted = |check: &Check| {
@@ -84,12 +90,15 @@ impl Engine {
             running: &running,
             prepared: &prepared,
         };
-        let (plan, wishes) = (self.predictor.plan(&situation), self.predictor.wishes(&situation));
+        let (mut plan, wishes) =
+            (self.predictor.plan(&situation), self.predictor.wishes(&situation));
         let is_crowded = self.sharing.crowding.is_crowded();
         let obstacle = if is_crowded { Miss::GaveWay } else { Miss::NoSlot };
         // A check is no wish once it has been announced, but its call is still to come.
         self.held_back.retain(|check, _| self.predictor.is_announced(check));
         self.held_back.extend(wishes.into_iter().map(|check| (check, obstacle.clone())));
+        // The first part of a chosen check's work may be the step before it.
+        plan.cancel.retain(|it| !plan.start.iter().any(|later| self.chains.needs(later, it)));
         self.drop_runs(Fate::Cancelled, |run| {
             run.is_guess_in_progress() && plan.cancel.contains(&run.check)
         });
@@ -118,6 +127,14 @@ impl Engine {
     }
 
     fn guess(&mut self, check: Check) {
+        match self.ground(&check) {
+            _ if self.runs.values().any(|run| run.check == check && run.is_guess_in_progress()) => {
+                return;
+            }
+            Ground::After(earlier) => return self.guess(earlier),
+            Ground::Soon | Ground::None => return,
+            Ground::LiveFiles | Ground::EffectsOf(_) => {}
+        }
         let (Some(call), Ok(rule)) = (self.call_for(&check), self.admit(&check)) else { return };
         let Some(slot) = self.sharing.slots.take() else {
             self.sharing.wants_slot = true;

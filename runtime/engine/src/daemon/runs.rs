@@ -13,6 +13,7 @@ use toolahead_predict::{Observation, Outcome, Predictor};
 use toolahead_sandbox::{Ending, Report, Run, RunKind, Summary};
 use toolahead_store::{AuditEntry, Day, Fate, Sums};
 
+use super::chains::Ground;
 use super::clients::ClaimId;
 use super::suspicion::Suspicion;
 use super::{Engine, Message};
@@ -43,6 +44,12 @@ pub struct RunAhead {
     /// The claim that has joined it or been offered its result.
     pub holder: Option<ClaimId>,
     pub control: Run,
+    /// The run on whose effects it runs, until those are committed.
+    pub after: Option<RunId>,
+    /// Since when the call of that step has been waiting for this one.
+    pub awaited_since: Option<Instant>,
+    /// How long it waited in the end, which this step's call has to answer for.
+    pub awaited: Duration,
     /// Its time limit. The supervisor keeps that, unless it is stuck itself.
     pub allowed: Duration,
     /// Held while it is a guess in progress.
@@ -56,7 +63,7 @@ pub struct RunAhead {
     rule: Rule,
     generation: u64,
     /// Set once it has ended.
-    cost: Option<Usage>,
+    pub cost: Option<Usage>,
 }
 
 pub struct Finished {
@@ -68,7 +75,7 @@ pub struct Finished {
 
 impl RunAhead {
     pub fn is_in_progress(&self) -> bool {
-        self.finished.is_none()
+        self.finished.is_none() && (self.after.is_none() || self.cost.is_none())
     }
 
     pub fn is_guess_in_progress(&self) -> bool {
@@ -109,7 +116,17 @@ impl Engine {
         let policy = Arc::clone(&self.policy.policy);
         let (started, allowed) = (Instant::now(), sandbox.limits.time);
         let kind = if purpose == Purpose::Confined { RunKind::Confined } else { RunKind::Ahead };
-        let (control, reports) = match sandbox.start(call.clone(), &policy, kind) {
+        let after = match self.ground(&check) {
+            Ground::EffectsOf(earlier) if kind == RunKind::Ahead => Some(earlier),
+            _ => None,
+        };
+        let begun = match after {
+            Some(earlier) => {
+                sandbox.start_after(&self.runs[&earlier].control, call.clone(), &policy)
+            }
+            None => sandbox.start(call.clone(), &policy, kind),
+        };
+        let (control, reports) = match begun {
             Ok(run) => run,
             Err(failure) => {
                 tracing::warn!("{}: {failure}", masked(&check));
@@ -128,8 +145,10 @@ impl Engine {
         self.helpers.push(thread::spawn(move || {
             let mut waiter = waiter;
             for report in reports {
-                let is_prepared =
-                    matches!(report, Report::Ended { ending: Ending::Finished(_), .. });
+                let is_prepared = matches!(
+                    report,
+                    Report::Ended { ending: Ending::Finished(_), .. } | Report::Waiting(_)
+                );
                 handle.post(Message::Report(id, report));
                 waiter.take_if(|_| is_prepared).map(|waiter| waiter.send(Reply::Done));
             }
@@ -148,6 +167,9 @@ impl Engine {
             finished: None,
             holder: None,
             control,
+            after,
+            awaited_since: None,
+            awaited: Duration::ZERO,
             allowed,
             rule,
             generation,
@@ -189,22 +211,26 @@ impl Engine {
     }
 
     pub(super) fn report(&mut self, id: RunId, report: Report) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Some(run) = self.runs.get(&id) else { return };
+        // The commit of the step before changes the inputs of a later one, as it should.
+        let is_held = |id: RunId| self.runs.get(&id).is_some_and(|run| run.holder.is_some());
+        let is_rebasing = run.finished.is_none() && run.after.is_none_or(is_held);
         let (ending, usage) = match report {
             // The client that was offered it finds that out for itself.
-            Report::Stale(_) if run.holder.is_some() => return,
+            Report::Stale(_) if run.holder.is_some() || is_rebasing => return,
             Report::Stale(why) => return self.supersede(id, why),
+            Report::Waiting(usage) => {
+                self.ended(id, usage, Outcome::Clean);
+                return self.resume_earlier_step(id);
+            }
             Report::Ended { ending, usage } => (ending, usage),
         };
-        (run.cost, run.slot) = (Some(usage), None);
-        self.metrics.ended(Tool::Bash, usage.wall);
-        let check = run.check.clone();
         let outcome = match ending {
             Ending::Finished(_) => Outcome::Clean,
             Ending::Stale(_) => Outcome::Voided,
             Ending::Tainted(..) | Ending::Failed(_) => Outcome::Tainted,
         };
-        self.tell_predictor(Observation::RanAhead { check, usage, outcome });
+        self.ended(id, usage, outcome);
         match ending {
             Ending::Finished(summary) => self.prepared(id, summary),
             Ending::Stale(why) => self.supersede(id, why),
@@ -222,6 +248,15 @@ impl Engine {
         }
     }
 
+    /// Its command has ended. A later step of a chain says so twice.
+    fn ended(&mut self, id: RunId, usage: Usage, outcome: Outcome) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.cost.is_none()) else { return };
+        (run.cost, run.slot) = (Some(usage), None);
+        self.metrics.ended(Tool::Bash, usage.wall);
+        let check = run.check.clone();
+        self.tell_predictor(Observation::RanAhead { check, usage, outcome });
+    }
+
     fn prepared(&mut self, id: RunId, summary: Summary) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         run.finished =
@@ -229,6 +264,7 @@ impl Engine {
         if let Some(claim) = run.holder {
             return self.offer(claim, id);
         }
+        self.drop_groundless_guesses();
         let waiting: Vec<RunId> = self
             .runs
             .iter()
@@ -242,6 +278,7 @@ impl Engine {
 
     /// The latest change wins: the run goes, and starts again on the newest files if it is still wanted.
     fn supersede(&mut self, id: RunId, why: Miss) {
+        self.runs.get(&id).into_iter().for_each(|run| self.chains.spoiled(&run.check));
         self.retire(id, Fate::Superseded, Some(why), Vec::new());
         self.voided();
     }
@@ -274,7 +311,9 @@ impl Engine {
 
     /// Ends a run or drops its result, and accounts for it. `why` is for whoever wanted it.
     pub(super) fn retire(&mut self, id: RunId, fate: Fate, why: Option<Miss>, denials: Vec<Taint>) {
+        self.resume_earlier_step(id);
         let Some(run) = self.runs.remove(&id) else { return };
+        self.settle_later_steps(id, fate, why.as_ref());
         let (wall, check) = (run.wall(), run.check.clone());
         if run.cost.is_none() {
             self.metrics.ended(Tool::Bash, wall);

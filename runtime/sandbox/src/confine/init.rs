@@ -24,6 +24,7 @@ use toolahead_profiles::{CommandLine, Helper, Role};
 
 use super::command;
 use super::entrance::Entrance;
+use crate::chain::Earlier;
 use crate::job::{Failure, Job, Step};
 use crate::processes::exit_now;
 use crate::surroundings::empty_stdin;
@@ -82,20 +83,30 @@ impl Init<'_> {
             }
             ViewKind::Overlay | ViewKind::Fuse => pass_on_sigterm().step("handle SIGTERM")?,
         }
+        let earlier = self.job.after.as_deref().map(Earlier::open).transpose();
+        let earlier = earlier.step("open the result of the step before")?;
         let writable = self.entrance.build(&self.devices)?;
         self.devices.shutdown(Shutdown::Write).step("finish the view")?;
         // SAFETY: init has one thread, and the child leaves by `exec` or `_exit`.
         match unsafe { fork() }.step("start the command")? {
-            ForkResult::Parent { child } => command::drop_capabilities(self.job).map(|()| child),
+            ForkResult::Parent { child } => {
+                // Its folder leads past the view, and our capabilities keep the run from it until then.
+                drop(earlier);
+                command::drop_capabilities(self.job).map(|()| child)
+            }
             ForkResult::Child => {
-                let Err(failure) = self.execute(&writable);
+                let Err(failure) = self.execute(&writable, earlier);
                 let _ = wire::send(&mut self.tell, &Message::Failed(failure));
                 exit_now()
             }
         }
     }
 
-    fn execute(&self, writable: &[PathBuf]) -> Result<Infallible, Failure> {
+    fn execute(
+        &self,
+        writable: &[PathBuf],
+        earlier: Option<Earlier>,
+    ) -> Result<Infallible, Failure> {
         let call = &self.job.call;
         let (program, arguments) =
             call.argv.split_first().ok_or("it is empty").step("read the command")?;
@@ -108,6 +119,7 @@ impl Init<'_> {
         child.stdout(self.stdout.try_clone().step("pass on stdout")?);
         child.stderr(self.stderr.try_clone().step("pass on stderr")?);
         command::confine(self.job, self.entrance, writable, self.table, &self.tracer)?;
+        earlier.iter().try_for_each(Earlier::copy_into_view)?;
         Err(child.exec()).step(format_args!("execute {program}"))
     }
 

@@ -23,7 +23,7 @@ pub struct Objects {
 
 /// What is left to do when a call returns.
 pub enum Awaited {
-    Get { kind: IpcKind, key: i32, saved: Registers },
+    Get { kind: IpcKind, key: i32, saved: Box<Registers> },
     Remove(IpcKind),
     Status { key: i32, buffer: u64 },
 }
@@ -72,7 +72,7 @@ impl Stop<'_> {
                 _ => return Ok(self.foreign_object()),
             },
         };
-        Ok(Decision::Await(Pending::Ipc(Box::new(awaited))))
+        Ok(Decision::Await(Pending::Ipc(awaited)))
     }
 
     fn get_object(&mut self, kind: IpcKind) -> nix::Result<Decision> {
@@ -87,8 +87,8 @@ impl Stop<'_> {
             self.record.asked.ipc_keys.insert((kind, key));
             arguments[0] = (key ^ objects.salt) as u64;
         }
-        let saved = self.call.tracee.rewrite(None, arguments)?;
-        Ok(Decision::Await(Pending::Ipc(Box::new(Awaited::Get { kind, key, saved }))))
+        let saved = Box::new(self.call.tracee.rewrite(None, arguments)?);
+        Ok(Decision::Await(Pending::Ipc(Awaited::Get { kind, key, saved })))
     }
 
     fn foreign_object(&self) -> Decision {
@@ -102,7 +102,7 @@ impl Stop<'_> {
         let _ = match (awaited, result) {
             (Awaited::Get { kind, key, saved }, _) => {
                 made.extend(result.map(|number| ((kind, number as i32), Some(key))));
-                tracee.restore(saved, result)
+                tracee.restore(*saved, result)
             }
             (Awaited::Status { key, buffer }, Ok(_)) => tracee.write(buffer, &key.to_ne_bytes()),
             (Awaited::Remove(kind), Ok(_)) => {

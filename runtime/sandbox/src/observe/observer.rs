@@ -205,7 +205,7 @@ impl Stop<'_> {
                 return Ok(length);
             }
             (Pending::Setting(saved, name), _) => self.opened_setting(*saved, name, result),
-            (Pending::Ipc(awaited), _) => self.ipc_returned(*awaited, result),
+            (Pending::Ipc(awaited), _) => self.ipc_returned(awaited, result),
             (Pending::Guarded(id), Err(Errno::EACCES)) => self.refused_on(id, Errno::EACCES),
             (Pending::Bind, Err(errno)) if errno != Errno::EADDRINUSE => {
                 self.taint(Taint::Network(format!("it could not bind an address: {errno}")));

@@ -194,6 +194,7 @@ impl Stop<'_> {
     }
 
     pub(super) fn execute(&mut self, at: PathArgument) -> nix::Result<Decision> {
+        self.record.start_command(|path| self.scene.sight.locate(path)).map_err(|_| Errno::EIO)?;
         let Some(mut target) = self.resolve(at)? else { return Ok(Decision::Allow) };
         // The kernel opens interpreters and the loader with no system call that names them.
         for _ in 0..MOST_INTERPRETERS {

@@ -108,7 +108,7 @@ impl Stop<'_> {
         named
     }
 
-    fn walk(&mut self, path: &[u8], follow: bool) -> nix::Result<Option<Target>> {
+    fn walk(&mut self, path: &[u8], mut follow: bool) -> nix::Result<Option<Target>> {
         let mut path = Cow::Borrowed(path);
         let root = Target {
             id: ROOT,
@@ -142,7 +142,10 @@ impl Stop<'_> {
                     };
                     let names = rest.split(|byte| *byte == b'/');
                     let onward = names.filter(|name| !matches!(*name, b"" | b".")).skip(used);
-                    joined(file, &onward.collect::<Vec<_>>().join(&b'/'))
+                    let onward = onward.collect::<Vec<_>>().join(&b'/');
+                    // A descriptor can be on a link itself, and the kernel stops there.
+                    follow &= !onward.is_empty();
+                    joined(file, &onward)
                 }
                 _ => {
                     let id = self.record.child(here.id, OsStr::from_bytes(name));

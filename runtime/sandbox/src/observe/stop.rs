@@ -44,7 +44,7 @@ pub enum Pending {
         saved: Box<Registers>,
         length: i64,
     },
-    Ipc(Box<Awaited>),
+    Ipc(Awaited),
     /// It opens a file in memory, in place of this one of /proc.
     Setting(Box<Registers>, String),
     Bind,

@@ -54,14 +54,15 @@ impl Stop<'_> {
 
     /// A replay punches holes and writes bytes, but reserves nothing.
     pub(super) fn reserve(&mut self) -> nix::Result<Decision> {
-        let target = self.resolve(DESCRIPTOR)?.filter(|it| self.record[it.id].origin().is_some());
-        match target.filter(|_| self.int(1) & libc::FALLOC_FL_PUNCH_HOLE == 0) {
-            Some(Target { id, .. }) if self.int(1) & libc::FALLOC_FL_KEEP_SIZE != 0 => {
+        let target = self.resolve(DESCRIPTOR)?;
+        if let Some(Target { id, .. }) =
+            target.filter(|_| self.int(1) & libc::FALLOC_FL_PUNCH_HOLE == 0)
+        {
+            self.record.reserve(id);
+            if self.int(1) & libc::FALLOC_FL_KEEP_SIZE != 0 && self.record[id].origin().is_some() {
                 let path = self.record[id].path().display();
                 self.taint(Taint::Differs(format!("the space that it reserved in {path}")));
             }
-            Some(Target { id, .. }) => self.record.reserve(id),
-            None => {}
         }
         Ok(Decision::Allow)
     }

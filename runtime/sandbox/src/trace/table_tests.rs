@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::process::Command;
 
-use toolahead_model::Isolation;
+use toolahead_model::{Evidence, Isolation};
 
 use super::*;
 

@@ -75,6 +75,7 @@ impl Bench {
             ("TMPDIR", text(&self.root.join("var/"))),
         ];
         Job {
+            after: None,
             call: Call {
                 argv: ["sh".to_owned(), "-e".to_owned(), text(&self.root.join("script"))].into(),
                 cwd: self.workspace.clone(),

@@ -15,6 +15,7 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
 use crate::confine::DEVICES;
+use crate::job::Job;
 
 pub struct Grants {
     /// With the inode that each had: a rule stays with its file, not with the name.
@@ -24,10 +25,10 @@ pub struct Grants {
 
 impl Grants {
     /// Everything but `secrets` can be read, and only the folders in `own` written.
-    pub fn plan(secrets: &[PathBuf], workspace: &Path, own: [PathBuf; 2]) -> Self {
+    pub fn plan(secrets: &[PathBuf], job: &Job, own: [PathBuf; 2]) -> Self {
         let mut readable = HashMap::new();
         // The workspace by itself too, since a folder above it may not be listable.
-        let mut pending = vec![PathBuf::from("/"), workspace.to_owned()];
+        let mut pending = vec![PathBuf::from("/"), job.workspace.clone()];
         while let Some(path) = pending.pop() {
             // Root can read the disks, and the user's terminals and shared memory are not the run's.
             if path == Path::new("/dev") {
@@ -48,6 +49,10 @@ impl Grants {
                 readable.insert(path, found.ino());
             }
         }
+        // It holds only what the run could have made itself.
+        let earlier =
+            job.after.iter().filter_map(|it| Some((it.clone(), it.metadata().ok()?.ino())));
+        readable.extend(earlier);
         Self { readable, own }
     }
 

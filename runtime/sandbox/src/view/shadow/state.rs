@@ -57,7 +57,7 @@ impl Shadow {
             made.step(format_args!("put {} into the view", entry.path.display()))?;
         }
         let shadow = Self {
-            grants: Grants::plan(&secrets, &stage.job.workspace, [upper, aliases.clone()]),
+            grants: Grants::plan(&secrets, stage.job, [upper, aliases.clone()]),
             layer: layer.into(),
             aliases,
             moves: RefCell::default(),
