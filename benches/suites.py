@@ -51,12 +51,14 @@ def fetch_sqlparse(root: Path) -> None:
     unpack(root, pip, "download", "--no-deps", "--no-binary", "sqlparse", "sqlparse==0.5.3")
 
 
-def fetch_semver(root: Path) -> None:
+def fetch_crate(crate: str, version: str, root: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
-        manifest = '[package]\nname = "fetch"\n[dependencies]\nsemver = "=1.0.23"\n[workspace]\n'
+        manifest = (
+            f'[package]\nname = "fetch"\n[dependencies]\n{crate} = "={version}"\n[workspace]\n'
+        )
         write_files(Path(name), {"Cargo.toml": manifest, "src/lib.rs": ""})
         subprocess.run(["cargo", "vendor", "--quiet"], cwd=name, check=True, capture_output=True)
-        shutil.copytree(Path(name, "vendor/semver"), root, dirs_exist_ok=True)
+        shutil.copytree(Path(name, "vendor", crate), root, dirs_exist_ok=True)
     with (root / "Cargo.toml").open("a") as manifest_file:
         manifest_file.write("\n[workspace]\n")
     # Its optional dependencies must resolve with no network.
@@ -127,7 +129,13 @@ func Steps(n int) (count int) {
 PYTEST = Suite(
     "sqlparse 0.5.3", "python3 -m pytest -q", "sqlparse/utils.py", "EDIT = {}", fetch_sqlparse
 )
-CARGO = Suite("semver 1.0.23", "cargo test", "src/lib.rs", "const _: u64 = {};", fetch_semver)
+CARGO = Suite(
+    "semver 1.0.23",
+    "cargo test",
+    "src/lib.rs",
+    "const _: u64 = {};",
+    partial(fetch_crate, "semver", "1.0.23"),
+)
 NPM = Suite("minimist 1.2.8", "npm test", "index.js", "void {};", fetch_minimist)
 VITEST_SUITE = Suite("generated vitest", "vitest run", "steps.ts", "void {};", generate_vitest)
 GO_SUITE = Suite(

@@ -2,30 +2,15 @@
 
 import json
 import shlex
-import shutil
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
-from contenders import BINARY, Place, scratch_place, toolahead, write_files
+from contenders import BINARY, Place, scratch_place, toolahead
 from figures import OURS, WITHOUT, Row, paired_ratio, seconds
-from suites import Suite
+from suites import Suite, fetch_crate
 
 WARM_UP = "cargo test --no-run --bins"
-
-
-def fetch_ripgrep(root: Path) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        manifest = '[package]\nname = "fetch"\n[dependencies]\nripgrep = "=14.1.1"\n[workspace]\n'
-        write_files(Path(name), {"Cargo.toml": manifest, "src/lib.rs": ""})
-        subprocess.run(["cargo", "vendor", "--quiet"], cwd=name, check=True, capture_output=True)
-        shutil.copytree(Path(name, "vendor/ripgrep"), root, dirs_exist_ok=True)
-    with (root / "Cargo.toml").open("a") as manifest_file:
-        manifest_file.write("\n[workspace]\n")
-    vendored = subprocess.run(["cargo", "vendor"], cwd=root, check=True, capture_output=True)
-    write_files(root, {".cargo/config.toml": vendored.stdout.decode(), ".gitignore": "target\n"})
 
 
 RIPGREP = Suite(
@@ -33,7 +18,7 @@ RIPGREP = Suite(
     "cargo test --bins",
     "crates/core/main.rs",
     "const _: u64 = {};",
-    fetch_ripgrep,
+    partial(fetch_crate, "ripgrep", "14.1.1"),
 )
 
 

@@ -32,6 +32,14 @@ pub struct BuildTool {
     pub overlooks: Names,
     pub resumes: Names,
     pub build_only: BTreeMap<String, String>,
+    pub remade: Option<Remade>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remade {
+    pub together: Names,
+    pub alone: Names,
 }
 
 /// Patterns for the last names of a path.

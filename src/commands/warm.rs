@@ -86,8 +86,8 @@ fn list(project: &Project) -> anyhow::Result<String> {
     if report.is_empty() {
         report.push_str("No warm-up is approved. `toolahead warm \"COMMAND\"` approves one.\n");
     }
-    for warning in LoadedPolicy::load(project).warnings {
-        eprintln!("toolahead: warning: {warning}");
+    if let Some(cause) = LoadedPolicy::load(project).policy.broken() {
+        eprintln!("toolahead: warning: {cause}");
     }
     Ok(report)
 }

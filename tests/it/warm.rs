@@ -214,6 +214,31 @@ fn cargo_goes_on_where_the_warm_up_gave_way(host: &Host) {
     assert!(ran.err().contains("Compiling app"), "{}", ran.err());
 }
 
+/// A dependency from outside the workspace is built at its own path.
+fn cargo_keeps_its_dependencies(host: &Host) {
+    let world = World::on(host);
+    let package = |name: &str| format!("[package]\nname = \"{name}\"\nversion = \"1.0.0\"\n");
+    let vendor = world.home().join("vendor");
+    world.write(vendor.join("dep/Cargo.toml"), package("dep"));
+    world.write(vendor.join("dep/.cargo-checksum.json"), r#"{"files":{}}"#);
+    world.write(vendor.join("dep/src/lib.rs"), "");
+    let source = format!("crates-io.replace-with = \"own\"\nown.directory = {vendor:?}\n");
+    world.write(world.home().join(".cargo/config.toml"), format!("[source]\n{source}"));
+    world.write("Cargo.toml", package("app") + "[dependencies]\ndep = \"1\"\n[workspace]\n");
+    world.write("src/main.rs", r#"fn main() { print!(env!("CARGO_MANIFEST_DIR")) }"#);
+    // As on any machine that has run cargo, its locks and its record of cache use are there.
+    world.sh("git init -q; cargo generate-lockfile");
+    let _daemon = world.serve();
+    begin(&world, "cargo build");
+    assert_eq!(outcome(&world, 1), "kept");
+    assert_eq!(world.sh("grep -rl .toolahead target || true"), "");
+    let ran = world.command("cargo").arg("run").ran();
+    assert_eq!(ran.out(), world.workspace().to_str().unwrap());
+    assert!(!ran.err().contains("Compiling dep"), "{}", ran.err());
+}
+
+on_host!(clone: cargo_keeps_its_dependencies, an_edit_meanwhile_keeps_what_does_not_depend_on_it);
+
 mod with_cargo {
     use super::cargo_goes_on_where_the_warm_up_gave_way;
 

@@ -37,7 +37,7 @@ pub struct Verdicts {
 pub struct Findings {
     record: Mutex<Record>,
     verdicts: Mutex<Verdicts>,
-    kind: RunKind,
+    pub kind: RunKind,
 }
 
 /// The record, whose own findings join the others when this is dropped.

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use toolahead_model::{Call, Check, Event, EventKind, Reply, Streams, ToolClass, Usage, printable};
-use toolahead_policy::{mask, shell};
+use toolahead_policy::{Policy, mask, shell};
 use toolahead_sandbox::{Report, Run, RunKind};
 use toolahead_store::{AuditEntry, Fate, Project, Sums, WarmUps};
 
@@ -66,6 +66,7 @@ struct Job {
     number: u64,
     due: Due,
     call: Call,
+    policy: Arc<Policy>,
     control: Run,
     slot: Option<Slot>,
     started: Instant,
@@ -171,6 +172,10 @@ impl Engine {
         if self.warming.job.as_ref().is_some_and(|job| !is_approved(&job.due)) {
             self.cancel_warm_up("it is no longer approved");
         }
+        let paths = self.policy.policy.paths();
+        if self.warming.job.as_ref().is_some_and(|job| job.policy.paths() != paths) {
+            self.cancel_warm_up("it may have read what is a secret now");
+        }
         self.warming.due.retain(is_approved);
         builds
     }
@@ -236,7 +241,9 @@ impl Engine {
     }
 
     fn warm_call(&self, line: &str) -> Option<Call> {
-        let argv = ["/bin/sh", "-c", line].map(str::to_owned).into();
+        // What the sandbox knows of a tool goes by the call's program.
+        let plain = shell::parse(line).ok()?.plain();
+        let argv = plain.unwrap_or_else(|| ["/bin/sh", "-c", line].map(str::to_owned).into());
         let (check, workspace) = (Check { dir: String::new(), argv }, self.project.workspace());
         // Until its first shell call, the agent's variables are known only as ours.
         let made = self.calls.make(&check, workspace, None);
@@ -283,7 +290,8 @@ impl Engine {
         let (is_quiet, (nudges, nudged)) = (Arc::default(), mpsc::channel());
         let delivery = Delivery {
             project: self.project.clone(),
-            policy,
+            policy: Arc::clone(&policy),
+            evidence: sandbox.host.evidence,
             build: Arc::clone(&due.build),
             env: self.options.own_setting.clone().map(|own| own.env).unwrap_or_default(),
             is_quiet: Arc::clone(&is_quiet),
@@ -301,6 +309,7 @@ impl Engine {
             number,
             due,
             call,
+            policy,
             control,
             slot,
             started,

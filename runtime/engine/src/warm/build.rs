@@ -78,6 +78,15 @@ impl Build {
         self.all(|step| step.tool.follows_edits && !step.tool.overlooks.has(path))
     }
 
+    /// What must go with a product that is left out, for its next run to make it again.
+    pub fn remade_with<'a>(&self, product: &'a Path) -> Option<&'a Path> {
+        let first = self.steps.first()?;
+        let remade = first.tool.remade.as_ref().filter(|_| self.resumes())?;
+        let unit = product.ancestors().filter(|above| remade.together.has(above)).last();
+        let part = unit.filter(|_| !remade.alone.has(product)).unwrap_or(product);
+        self.all(|step| step.program == first.program).then_some(part)
+    }
+
     fn all(&self, holds: impl Fn(&Step) -> bool) -> bool {
         self.does_work() && self.steps.iter().all(holds)
     }

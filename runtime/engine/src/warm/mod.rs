@@ -2,6 +2,7 @@
 //! the build products are kept. It stands in for no call, so the agent's own build judges them.
 
 mod build;
+mod cloned;
 mod edits;
 mod products;
 mod shelf;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 
-use toolahead_model::{Change, Environment, Prepared};
+use toolahead_model::{Change, Environment, Evidence, Prepared};
 use toolahead_policy::Policy;
 use toolahead_replay::manifest;
 use toolahead_sandbox::Ending;
@@ -50,6 +51,7 @@ pub struct Delivery {
     pub project: Project,
     pub policy: Arc<Policy>,
     pub build: Arc<Build>,
+    pub evidence: Evidence,
     /// The daemon's own variables say where the caches are. The call's may come from inside the
     /// agent's sandbox, and must not open a folder to it.
     pub env: Environment,
@@ -75,6 +77,11 @@ impl Delivery {
         // Another build would explain what looks like a stray write, so this comes first.
         let was_edited = !edits.find()?.is_empty();
         sifted?;
+        if self.evidence != Evidence::Traced {
+            let clones = self.project.runtime_dir();
+            let clones = clones.canonicalize().unwrap_or(clones);
+            cloned::leave_out_misplaced(&mut prepared.effects, &clones, workspace, &self.build)?;
+        }
         if was_edited {
             edits::backdate(&mut prepared.effects, prepared.started);
             // An entry may be filed under the hash of one version, and be built from the other.

@@ -27,6 +27,11 @@ pub trait Listener: Sync {
 
     fn denied(&self, taint: Taint);
 
+    /// Whether the run may be refused a write or a lock of this live file, with no taint.
+    fn can_do_without(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// A use of a file that a claim must know of: a lock, or executing it. Seatbelt cannot tell.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     fn used(&self, _path: &Path, _how: Read) {}

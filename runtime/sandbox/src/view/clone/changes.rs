@@ -25,6 +25,8 @@ pub struct Harvest<'a> {
     pub ground: &'a Ground<'a>,
     pub rules: &'a Rules,
     pub record: &'a mut Record,
+    /// A file may hold the clone's path, since the daemon will leave it out.
+    pub is_warm_up: bool,
     /// Where the files go.
     pub folder: &'a Path,
     pub output: &'a Path,
@@ -156,7 +158,9 @@ impl Harvest<'_> {
                 if self.can_do_without(live)? {
                     return Ok(());
                 }
-                self.differs(live, "which holds the path of its clone");
+                if !self.is_warm_up {
+                    self.differs(live, "which holds the path of its clone");
+                }
             }
             fs::rename(copy, &staged)?;
         }

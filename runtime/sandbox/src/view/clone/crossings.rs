@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use toolahead_model::Taint;
+use toolahead_profiles::Class;
 use toolahead_profiles::clone::CloneRules;
 use toolahead_profiles::fence::Access;
 use toolahead_record::Read;
@@ -14,6 +15,7 @@ use super::layout::Side;
 use super::plan::{Fence, Plan, TERMINAL};
 use super::roots::{Crossing, Ground};
 use crate::findings::Findings;
+use crate::job::RunKind;
 
 pub struct Crossings<'a> {
     findings: &'a Findings,
@@ -65,7 +67,7 @@ impl Listener for Crossings<'_> {
             return record.asked.terminal |= access > Access::Look;
         }
         if (side, access) == (Side::Live, Access::Write)
-            && CloneRules::built_in().refusable.matches(&live)
+            && (CloneRules::built_in().refusable.matches(&live) || self.can_do_without(&live))
         {
             return;
         }
@@ -74,6 +76,13 @@ impl Listener for Crossings<'_> {
         if let Some((_, taint)) = obstacle.filter(|(refused, _)| access >= *refused) {
             drop(heard);
             return self.denied(taint);
+        }
+        // A warm-up has all of the workspace as its input, and needs no other.
+        let is_whole = side == Side::Clone && live.starts_with(self.ground.layout.workspace());
+        if self.findings.kind == RunKind::WarmUp
+            && (is_whole || matches!(side, Side::Live | Side::Beside))
+        {
+            return;
         }
         let top = self.ground.layout.top_of(side, &live);
         let is_at_the_top = top.is_some_and(|top| live.parent() == Some(&top.live));
@@ -104,6 +113,11 @@ impl Listener for Crossings<'_> {
         if !heard.is_astray && !is_moot {
             self.findings.taint(taint);
         }
+    }
+
+    /// Refused its bookkeeping, a tool warns, and nobody reads a warm-up's output.
+    fn can_do_without(&self, live: &Path) -> bool {
+        self.findings.kind == RunKind::WarmUp && self.ground.classes.of(live) == Class::Scratch
     }
 
     fn used(&self, seen: &Path, how: Read) {

@@ -198,6 +198,7 @@ impl View for Cloned {
             ground: &Ground { layout: &self.layout, classes: &self.classes, places: &self.places },
             rules: &self.plan.rules,
             record: &mut stage.findings.record(),
+            is_warm_up: stage.job.kind == RunKind::WarmUp,
             folder: stage.folder,
             output: &output.file,
             started: self.started,

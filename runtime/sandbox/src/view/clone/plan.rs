@@ -56,7 +56,9 @@ pub fn basic_rules(beyond: Verdict) -> Rules {
 impl Plan {
     /// Makes all inside the fence an input of `record`, before any of it is copied or read.
     pub fn new(stage: &Stage, ground: &Ground, roots: &Roots, record: &mut Record) -> Self {
-        let (fence, beyond) = match roots.is_settled {
+        // Of a warm-up only the workspace is checked, so one run in an open fence will do.
+        let is_warm_up = stage.job.kind == crate::job::RunKind::WarmUp;
+        let (fence, beyond) = match roots.is_settled && !is_warm_up {
             true => (Fence::Closed, Verdict::Denied),
             false => (Fence::Survey, Verdict::Noted),
         };
@@ -65,7 +67,8 @@ impl Plan {
         let mut planner = Planner { plan, beyond, stage, ground, record };
         planner.system();
         ground.layout.tops.iter().for_each(|top| planner.top(top, roots));
-        planner.root(Side::Clone, &stage.job.call.cwd, Reach::Name);
+        let reach = if is_warm_up { Reach::Tree } else { Reach::Name };
+        planner.root(Side::Clone, &stage.job.call.cwd, reach);
         roots.iter().for_each(|(side, live, reach)| planner.root(side, live, reach));
         planner.plan
     }

@@ -108,6 +108,9 @@ impl Monitor<'_> {
             return Ok(Reply::Continue);
         };
         if !path.ancestors().any(|it| self.rules.verdict(it, Access::Write) == Verdict::Allowed) {
+            if self.listener.can_do_without(&path) {
+                return Ok(Reply::Fail(nix::Error::ENOLCK));
+            }
             return Ok(self.deny(Taint::Denied(format!("a lock on {}", path.display()))));
         }
         self.listener
