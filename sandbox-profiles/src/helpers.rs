@@ -87,7 +87,7 @@ impl Helper {
         numbers.any(|number| number.parse() == Ok(port))
     }
 
-    /// The taint of a run that depends on the live helper. The reason comes last, since long texts are cut.
+    /// The taint of a run that depends on the live helper.
     pub fn taint(&self, reason: impl std::fmt::Display) -> Taint {
         let remedy = match self.remedy.as_str() {
             "" => String::new(),

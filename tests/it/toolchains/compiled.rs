@@ -232,7 +232,7 @@ fn go_project(world: &World) {
 }
 
 /// A build cache that holds the standard library, which takes too long to compile for each play.
-fn warm_go_cache() -> &'static Path {
+pub fn warm_go_cache() -> &'static Path {
     static CACHE: OnceLock<PathBuf> = OnceLock::new();
     CACHE.get_or_init(|| {
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-build");

@@ -2,7 +2,9 @@
 
 mod compiled;
 mod node;
+mod projects;
 mod python;
+mod table;
 
 use crate::support::{Host, Play, number_from};
 

@@ -143,9 +143,11 @@ impl Stop<'_> {
             Some(ProcFile::shows_only_numbers(
                 &process.cmdline().ok()?,
                 parent.file_stem()?.to_str()?,
-                |pid| match self.scene.has_namespaces {
-                    true => pid > 1 && self.in_view(&[&pid.to_string()]).exists(),
-                    false => owner_of(pid) == Owner::Run,
+                |pid| {
+                    owner_of(pid) != Owner::Outside
+                        || (self.scene.has_namespaces
+                            && pid > 1
+                            && self.in_view(&[&pid.to_string()]).exists())
                 },
             ))
         };

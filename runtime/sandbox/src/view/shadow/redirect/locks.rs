@@ -20,7 +20,10 @@ impl Call<'_, '_, '_> {
         let is_further = !unlocks && !self.state.locked.insert(target.id);
         if is_further && origin.is_locked_exclusively() && self.holders(node.path()) > 1 {
             let what = format!("its processes may contend for {}", node.path().display());
-            self.stop.taint(Taint::Differs(what));
+            self.stop.taint(match self.stop.record.helper_of(target.id) {
+                Some(helper) => helper.taint(what),
+                None => Taint::Differs(what),
+            });
         }
         Ok(Outcome::Answer(0))
     }
