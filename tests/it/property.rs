@@ -213,6 +213,12 @@ impl Twins {
             hit &= self.call(script, dice, false);
         }
         self.subject.hook("PostToolUse", &line);
+        if is_quiet && !hit {
+            eprintln!(
+                "a quiet round missed: {}",
+                self.subject.why().rsplit(" ago ").next().unwrap()
+            );
+        }
         tally.rounds += 1;
         tally.note(is_quiet, hit);
     }

@@ -18,6 +18,7 @@ use toolahead_store::{Door, Project};
 use crate::fifo::lock_within;
 use crate::link::PATIENCE;
 use crate::replay::Replay;
+use crate::surroundings::output_kinds;
 
 /// What a pipe holds. A command that writes more learns whether its reader has left.
 const PIPE_BYTES: u64 = 1 << 16;
@@ -57,9 +58,11 @@ impl Caller<'_> {
         if prepared.asked.terminal && is_shell && File::open("/dev/tty").is_ok() {
             return Err(Miss::CallDiffers("having a terminal, which the command opens".to_owned()));
         }
-        if prepared.asked.output_by_path && is_shell && pipes() != [true; 2] {
+        let kind = |is_file| Some(if is_file { FileKind::File } else { FileKind::Fifo });
+        let ours = if is_shell { output_kinds() } else { [kind(false); 2] };
+        if prepared.asked.output_files.is_some_and(|files| files.map(kind) != ours) {
             return Err(Miss::CallDiffers(
-                "where its output goes, which the command opens again".to_owned(),
+                "where its output goes, which the command syncs or opens again".to_owned(),
             ));
         }
         let old_folder = prepared.asked.old_folder.as_ref();
@@ -91,7 +94,7 @@ impl Validated<'_> {
         let stdout = prepared.output.chunks.iter().filter(|(stream, _)| *stream == Stream::Stdout);
         let may_be_cut = *origin == Origin::Shell
             && stdout.map(|(_, length)| length).sum::<u64>() > PIPE_BYTES
-            && pipes()[0];
+            && output_kinds()[0] == Some(FileKind::Fifo);
         // Only the command itself knows what it does once `head` has left.
         let mut is_stdout_done = false;
         let print_first = || {
@@ -149,12 +152,6 @@ pub fn await_earlier_commit(project: &Project) -> Option<Replay> {
 
 fn journals(project: &Project) -> Journals {
     Journals::of(project.workspace(), &project.runtime_dir())
-}
-
-/// Whether our stdout and our stderr are pipes.
-fn pipes() -> [bool; 2] {
-    let stamps = [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())];
-    stamps.map(|stamp| stamp.is_ok_and(|it| it.kind == FileKind::Fifo))
 }
 
 /// The caller must find no System V object where the run found none, and be let trace as it was.

@@ -11,10 +11,10 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, fstat, stat, umask};
 use signal_hook::consts::SIGPIPE;
-use toolahead_model::{Call, Miss, ResourceLimit, Streams, Surroundings};
+use toolahead_model::{Call, FileKind, Miss, ResourceLimit, Streams, Surroundings};
 use toolahead_process::is_ignored;
 
-use crate::surroundings::{placeholders, redirects, surroundings};
+use crate::surroundings::{output_kinds, placeholders, redirects, surroundings};
 
 /// The limits that the kernel enforces.
 const RESOURCES: &[Resource] = &[
@@ -104,6 +104,7 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
         Call { descriptors: inherited.into_keys().collect(), ..current_call(argv, streams)? };
     call.surroundings.foreseen = placeholders(workspace);
     call.surroundings.stdin_is_pipe = stdin_is_pipe;
+    call.surroundings.output_files = output_kinds().map(|kind| kind == Some(FileKind::File));
     call.surroundings.blocked_signals =
         SigSet::thread_get_mask().iter().flatten().map(|signal| signal as i32).collect();
     // A setting, which has no argv, stands for calls that will have redirects of their own.

@@ -47,6 +47,12 @@ pub(crate) fn placeholders(workspace: &Path) -> Vec<Foreseen> {
     mounted.into_iter().filter_map(if_empty).collect()
 }
 
+/// What our stdout and our stderr are.
+pub(crate) fn output_kinds() -> [Option<FileKind>; 2] {
+    let stamps = [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())];
+    stamps.map(|stamp| stamp.ok().map(|it| it.kind))
+}
+
 /// The files that the shell has just made or emptied to take our output.
 pub(crate) fn redirects(workspace: &Path) -> Vec<Foreseen> {
     let target = |stream: &dyn AsFd| {

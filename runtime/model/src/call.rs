@@ -42,6 +42,8 @@ pub struct Surroundings {
     pub maps_one_user: bool,
     /// Its stdin is an empty pipe with no writer, which `rg` tells from `/dev/null`.
     pub stdin_is_pipe: bool,
+    /// Which of its stdout and stderr are files. A run has pipes for the others.
+    pub output_files: [bool; 2],
     /// The names of its variables, in their order. The shell decides it from the names alone.
     pub variable_order: Vec<String>,
     pub blocked_signals: Vec<i32>,

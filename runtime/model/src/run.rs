@@ -105,8 +105,9 @@ impl Output {
 pub struct Asked {
     /// It tried `/dev/tty` and found none.
     pub terminal: bool,
-    /// It reached its stdout or stderr by a path such as `/dev/stderr`, and found a pipe.
-    pub output_by_path: bool,
+    /// It synced its stdout or stderr, or reached one by a path such as `/dev/stderr`. Those of
+    /// the two that are true were files, and the others pipes.
+    pub output_files: Option<[bool; 2]>,
     /// It was shown these network interfaces.
     pub interfaces: Option<Checksum>,
     /// It went to this folder, which its `OLDPWD` named, as `cd -` does.

@@ -17,6 +17,7 @@ mod job;
 mod launcher;
 #[cfg(target_os = "linux")]
 mod observe;
+mod output;
 mod places;
 mod probe;
 pub mod process;

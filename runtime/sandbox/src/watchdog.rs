@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use toolahead_model::{Output, Stream, Streams, wire};
+use toolahead_model::{Output, wire};
 
 use crate::findings::{Family, Findings};
 use crate::folder::output_in;
-use crate::job::{Failure, Limits, Order, Step};
+use crate::job::{Limits, Order};
+use crate::output::{Capture, Source};
 use crate::rechecks::Rechecks;
 use crate::room;
 
@@ -29,32 +30,9 @@ pub struct Watchdog<'a> {
     pub findings: &'a Findings,
     pub family: &'a dyn Family,
     pub orders: &'a File,
-    pub streams: Vec<(Stream, PipeReader)>,
+    pub sources: Vec<Source>,
     /// Closed when the last process of the run is gone.
     pub alive: PipeReader,
-}
-
-/// Both ends of a run's stdout and stderr.
-pub struct OutputPipes {
-    pub streams: Vec<(Stream, PipeReader)>,
-    pub stdout: PipeWriter,
-    pub stderr: PipeWriter,
-}
-
-impl OutputPipes {
-    pub fn new(layout: Streams) -> Result<Self, Failure> {
-        let (out, stdout) = io::pipe().step("make a pipe")?;
-        let mut streams = vec![(Stream::Stdout, out)];
-        let stderr = match layout {
-            Streams::Merged => stdout.try_clone().step("share the output pipe")?,
-            Streams::Separate => {
-                let (err, stderr) = io::pipe().step("make a pipe")?;
-                streams.push((Stream::Stderr, err));
-                stderr
-            }
-        };
-        Ok(Self { streams, stdout, stderr })
-    }
 }
 
 pub struct Watched {
@@ -81,9 +59,8 @@ impl Watchdog<'_> {
         loop {
             let (ended, ordered, readable) = self.wait()?;
             for index in readable.iter().rev() {
-                let (stream, pipe) = &mut self.streams[*index];
-                if !capture.take(*stream, pipe, self.limits.output_bytes)? {
-                    self.streams.remove(*index);
+                if !capture.take(&mut self.sources[*index], self.limits.output_bytes)? {
+                    self.sources.remove(*index);
                 }
             }
             if capture.length > self.limits.output_bytes {
@@ -116,19 +93,25 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Whether the run has ended, whether the daemon has spoken, and which streams can be read.
+    /// Whether the run has ended, whether the daemon has spoken, and which sources can be read.
     fn wait(&self) -> io::Result<(bool, bool, Vec<usize>)> {
         let listening = !self.findings.verdicts().cancelled;
         let orders = if listening { self.orders.as_fd() } else { self.alive.as_fd() };
-        let pipes = self.streams.iter().map(|(_, pipe)| pipe.as_fd());
-        let all = [self.alive.as_fd(), orders].into_iter().chain(pipes);
+        // A file is looked at with each tick, and at once while it has more.
+        let ends = self.sources.iter().map(|source| match source.has_grown() {
+            Some(false) => self.alive.as_fd(),
+            _ => source.end.as_fd(),
+        });
+        let all = [self.alive.as_fd(), orders].into_iter().chain(ends);
         let mut polled: Vec<PollFd> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut polled, TICK_MS) {
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready = |index: usize| polled[index].any().unwrap_or(true);
-        let readable = (0..self.streams.len()).filter(|index| ready(index + 2)).collect();
+        let is_readable =
+            |index: &usize| self.sources[*index].has_grown().unwrap_or(ready(index + 2));
+        let readable = (0..self.sources.len()).filter(is_readable).collect();
         Ok((ready(0), listening && ready(1), readable))
     }
 
@@ -143,37 +126,6 @@ impl Watchdog<'_> {
 
     fn over(&self, limit: String) {
         self.findings.over_limit(limit, self.family);
-    }
-}
-
-struct Capture {
-    file: File,
-    order: File,
-    output: Output,
-    length: u64,
-    buffer: Vec<u8>,
-}
-
-impl Capture {
-    fn create(path: &Path) -> io::Result<Self> {
-        let output = Output { file: path.to_owned(), chunks: Vec::new() };
-        let order = File::create(Output::order_of(path))?;
-        Ok(Self { file: File::create(path)?, order, output, length: 0, buffer: vec![0; 1 << 16] })
-    }
-
-    /// Takes what the pipe holds, and says whether it is still open.
-    fn take(&mut self, stream: Stream, pipe: &mut PipeReader, limit: u64) -> io::Result<bool> {
-        let count = pipe.read(&mut self.buffer)?;
-        if self.length <= limit && count > 0 {
-            self.file.write_all(&self.buffer[..count])?;
-            wire::send(&mut self.order, &(stream, count as u64))?;
-            self.length += count as u64;
-            match self.output.chunks.last_mut() {
-                Some((last, length)) if *last == stream => *length += count as u64,
-                _ => self.output.chunks.push((stream, count as u64)),
-            }
-        }
-        Ok(count > 0)
     }
 }
 

@@ -133,6 +133,24 @@ fn output_by_its_path(host: &Host) {
     });
 }
 
+fn the_kind_of_its_output(host: &Host) {
+    let script = "import os, sys
+print(os.fstat(1).st_mode >> 12, os.fstat(2).st_mode >> 12, sys.stdout.seekable())
+try: os.fsync(1)
+except OSError: print('no file')";
+    differential(host, |play| {
+        prepare(play, "", &python(script));
+        let piped = "@ ./t.sh | cat";
+        for (call, other, kinds) in [(T, piped, "8 8 True\n"), (piped, T, "1 8 False\nno file\n")] {
+            play.ahead(call);
+            assert_eq!(play.hit(call).out(), kinds);
+            play.ahead(call);
+            play.miss(other);
+        }
+    });
+    never_replays(host, "", &python("import os; os.write(1, b'first'); os.ftruncate(1, 2)"));
+}
+
 fn new_names_are_listed_where_the_file_system_puts_them(host: &Host) {
     // Too many for one call, and with a file that is a copy in the view.
     let script = "import os
@@ -213,4 +231,5 @@ on_every_host!(
     the_cpus_of_the_caller,
     the_network_interfaces,
     output_by_its_path,
+    the_kind_of_its_output,
 );

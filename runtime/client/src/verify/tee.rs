@@ -1,13 +1,13 @@
 //! Keeping a copy of what a child writes to this process's stdout and stderr.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{dup2_stderr, dup2_stdout};
-use toolahead_model::Streams;
+use toolahead_model::{FileKind, Streams};
 
 use super::Printed;
 use crate::normal::in_background;
@@ -15,12 +15,37 @@ use crate::normal::in_background;
 /// More is passed on, but not kept. It is above what a run ahead may print by default.
 const KEPT_BYTES: usize = 128 << 20;
 
-/// While it lives, our stdout and stderr are pipes that lead on to the real ones.
+/// While it lives, our stdout and stderr are pipes that lead on to the real ones, unless those are
+/// files that can be read back.
 pub struct Tee {
     real: [OwnedFd; 2],
     /// Closed once the command has ended.
     running: Option<PipeWriter>,
-    copies: Vec<Receiver<Option<Vec<u8>>>>,
+    copies: Vec<Copy>,
+}
+
+enum Copy {
+    Pumped(Receiver<Option<Vec<u8>>>),
+    /// The real file, at the place where the command's output will begin.
+    Written(File),
+}
+
+impl Copy {
+    fn of_file(sink: &OwnedFd) -> Option<Self> {
+        let stamp = toolahead_fs::stamp_of(sink).ok().filter(|it| it.kind == FileKind::File)?;
+        let mut file = File::open(format!("/proc/self/fd/{}", sink.as_raw_fd())).ok()?;
+        file.seek(SeekFrom::Start(stamp.size)).ok().map(|_| Self::Written(file))
+    }
+
+    fn bytes(&self) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match self {
+            Self::Pumped(copy) => copy.recv().ok()?,
+            Self::Written(file) => {
+                file.take(KEPT_BYTES as u64).read_to_end(&mut bytes).ok().map(|_| bytes)
+            }
+        }
+    }
 }
 
 impl Tee {
@@ -32,6 +57,11 @@ impl Tee {
         let (ended, running) = io::pipe()?;
         let (mut copies, mut writers) = (Vec::new(), Vec::new());
         for sink in &real[..if streams == Streams::Merged { 1 } else { 2 }] {
+            if let Some(copy) = Copy::of_file(sink) {
+                copies.push(copy);
+                writers.push(sink.try_clone()?);
+                continue;
+            }
             let ((reader, writer), (copy, copied)) = (io::pipe()?, mpsc::channel());
             let (sink, ended) = (File::from(sink.try_clone()?), ended.try_clone()?);
             in_background(move || {
@@ -40,8 +70,8 @@ impl Tee {
             });
             // Without its thread the pipe would lead nowhere.
             copied.recv().map_err(io::Error::other)?;
-            copies.push(copied);
-            writers.push(writer);
+            copies.push(Copy::Pumped(copied));
+            writers.push(writer.into());
         }
         let tee = Self { real, running: Some(running), copies };
         dup2_stdout(&writers[0])?;
@@ -52,7 +82,7 @@ impl Tee {
     /// `None` if a reader left before the end.
     pub fn finish(mut self) -> Option<Printed> {
         self.running = None;
-        let copies: Vec<_> = self.copies.iter().map(|copy| copy.recv().ok()?).collect();
+        let copies: Vec<_> = self.copies.iter().map(Copy::bytes).collect();
         let mut copies = copies.into_iter().collect::<Option<Vec<_>>>()?.into_iter();
         Some([(); 2].map(|()| copies.next().unwrap_or_default()))
     }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::fs;
 use std::io::{PipeReader, PipeWriter, Read};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -50,8 +50,8 @@ pub struct Init<'a> {
     pub devices: UnixStream,
     /// Carries the listener for notifications.
     pub tracer: UnixStream,
-    pub stdout: PipeWriter,
-    pub stderr: PipeWriter,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
 }
 
 impl Init<'_> {

@@ -11,6 +11,7 @@ mod ipc;
 mod listing;
 pub mod network;
 mod observer;
+mod outputs;
 mod owner;
 mod proc;
 mod reads;

@@ -25,7 +25,7 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    /// `outputs` are /proc's names for the pipes that take the run's output.
+    /// `outputs` are /proc's names for what takes the run's output.
     pub fn new(stage: &'a Stage, sight: &'a dyn Sight, init: Pid, outputs: Vec<PathBuf>) -> Self {
         let scene = Scene::new(stage, sight, init, outputs);
         Self { scene, network: Network::new(&stage.job.host), pending: QuickMap::default() }
@@ -157,6 +157,7 @@ impl Stop<'_> {
             Operation::Link { from, to } => self.link(from, to),
             Operation::Modify(at, modification) => self.modify(at, modification),
             Operation::Reserve => self.reserve(),
+            Operation::OnOutput(call) => self.on_output(call),
             Operation::Flock => {
                 let shares = matches!(self.int(1) & !libc::LOCK_NB, libc::LOCK_SH | libc::LOCK_UN);
                 self.lock(self.int(1) & libc::LOCK_EX != 0, shares)

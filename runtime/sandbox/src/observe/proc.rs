@@ -9,6 +9,7 @@ use toolahead_profiles::ProcFile;
 
 use super::owner::{Owner, owner_of};
 use super::stop::{Decision, Stop};
+use crate::trace::Operation;
 
 /// The lines of `status` and `limits` that would show the tracer or the sandbox.
 const TELLING_LINES: [&str; 7] =
@@ -59,8 +60,12 @@ impl Stop<'_> {
                 found => Some(found?),
             },
         };
-        self.record.asked.output_by_path |=
-            target.as_ref().is_some_and(|it| self.scene.outputs.contains(it));
+        if let Some(target) = &target {
+            self.use_output(
+                target,
+                !matches!(self.call.operation, Operation::Status(..) | Operation::Access { .. }),
+            );
+        }
         Ok(target.and_then(|target| self.file_behind(target)).map(|file| (file, end)))
     }
 

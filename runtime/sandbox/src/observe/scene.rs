@@ -28,7 +28,7 @@ pub struct Scene<'a> {
     pub has_namespaces: bool,
     pub proc: NodeId,
     pub dev: NodeId,
-    /// How /proc names the pipes that take the run's output.
+    /// How /proc names what takes the run's output.
     pub outputs: Vec<PathBuf>,
     /// The device that holds the run's new files.
     pub upper_device: u64,

@@ -16,7 +16,7 @@ pub use handler::{Handler, Lane, Reply, Stopped};
 pub use notifications::listen;
 pub use operation::{
     Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
-    PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
+    OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
 pub use table::{Entry, MIRRORED_PRCTLS, RECORD_LOCKS, Table, When};
 pub use tracee::{Registers, Tracee};

@@ -62,6 +62,7 @@ pub enum Operation {
     Modify(PathArgument, Modification),
     /// `fallocate`.
     Reserve,
+    OnOutput(OutputCall),
     Flock,
     Fcntl,
     Ioctl,
@@ -203,4 +204,12 @@ pub enum ProcessCall {
     Prioritise {
         process: i32,
     },
+}
+
+/// A call on stdout or stderr that a pipe refuses and a file takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputCall {
+    Sync,
+    Seek,
+    Rewrite,
 }

@@ -6,7 +6,7 @@ use toolahead_profiles::SyscallRules;
 
 use super::operation::{
     Address, DESCRIPTOR, Debugging, Follow, IpcCall, Layout, Look, Modification, OpenFlags,
-    Operation, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
+    Operation, OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
 use crate::job::Host;
 
@@ -122,6 +122,7 @@ pub const MIRRORED_PRCTLS: [i32; 3] =
     [libc::PR_GET_SECCOMP, libc::PR_GET_NO_NEW_PRIVS, libc::PR_CAPBSET_READ];
 
 const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
+const OUTPUTS: When = When::OneOf(0, &[1, 2]);
 const CORE: &[i32] = &[libc::RLIMIT_CORE as i32];
 const PRLIMIT: Operation =
     Operation::Limit { names_process: true, resource: 1, new: Some(2), old: Some(3) };
@@ -192,6 +193,9 @@ const CALLS: &[Row] = {
         (&["lremovexattr"], Modify(path(0, No), RemoveXattr), Always),
         (&["fremovexattr"], Modify(DESCRIPTOR, RemoveXattr), Always),
         (&["fallocate"], Reserve, Always),
+        (&["fsync", "fdatasync"], OnOutput(OutputCall::Sync), OUTPUTS),
+        (&["lseek"], OnOutput(OutputCall::Seek), OUTPUTS),
+        (&["ftruncate", "pwrite64", "pwritev"], OnOutput(OutputCall::Rewrite), OUTPUTS),
         (&["flock"], Flock, Always),
         (&["fcntl"], Fcntl, OneOf(1, &RECORD_LOCKS)),
         // Some change a file's flags through a descriptor that is open only to read.

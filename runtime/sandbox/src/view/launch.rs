@@ -1,26 +1,28 @@
 //! Starting a run on Linux and following it to its end, whichever view it has.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::thread;
 
-use toolahead_model::{Sockets, Stream, wire};
+use toolahead_model::{Sockets, wire};
 
 use crate::confine::{Entrance, Init, Message};
 use crate::findings::Family;
 use crate::job::{Failure, Step};
+use crate::output::{Outputs, Source};
 use crate::processes::Processes;
 use crate::stage::{Executed, Stage};
 use crate::trace::{Handler, Table, Tracer};
-use crate::watchdog::{OutputPipes, Watchdog};
+use crate::watchdog::Watchdog;
 
 /// A run whose init waits for the word to go on.
 pub struct Launch {
     table: Table,
     start: PipeWriter,
     messages: PipeReader,
-    streams: Vec<(Stream, PipeReader)>,
+    sources: Vec<Source>,
     from_init: UnixStream,
     from_command: UnixStream,
 }
@@ -29,18 +31,19 @@ impl Launch {
     pub fn new(stage: &Stage, entrance: &dyn Entrance) -> Result<(Self, Processes), Failure> {
         let (job, table) = (stage.job, Table::new(&stage.job.host));
         let ((go, start), (messages, tell)) = (pipe()?, pipe()?);
-        let OutputPipes { streams, stdout, stderr } = OutputPipes::new(job.call.streams)?;
+        let Outputs { sources, stdout, stderr } =
+            Outputs::new(job.call.streams, job.call.surroundings.output_files)?;
         let pair = || UnixStream::pair().step("make a socket pair");
         let ((devices, from_init), (tracer, from_command)) = (pair()?, pair()?);
         let init = Init { job, entrance, devices, tracer, table: &table, go, tell, stdout, stderr };
         let processes = Processes::create(job.host.view, || init.run())?;
-        Ok((Self { table, start, messages, streams, from_init, from_command }, processes))
+        Ok((Self { table, start, messages, sources, from_init, from_command }, processes))
     }
 
-    /// How /proc names the pipes that take the run's output.
+    /// How /proc names what takes the run's output.
     pub fn outputs(&self) -> Vec<PathBuf> {
-        let stamps = self.streams.iter().flat_map(|(_, pipe)| toolahead_fs::stamp_of(pipe));
-        stamps.map(|stamp| format!("pipe:[{}]", stamp.inode).into()).collect()
+        let link = |source: &Source| format!("/proc/self/fd/{}", source.end.as_raw_fd());
+        self.sources.iter().map(link).flat_map(std::fs::read_link).collect()
     }
 
     /// `assist` does the supervisor's part while init builds the view.
@@ -57,14 +60,14 @@ impl Launch {
         assist(&self.from_init)?;
 
         let (alive, living) = pipe()?;
-        let (folder, streams) = (stage.run_folder(), self.streams);
+        let (folder, sources) = (stage.run_folder(), self.sources);
         let watchdog = Watchdog {
             limits: job.limits,
             folder,
             findings,
             family: processes,
             orders,
-            streams,
+            sources,
             alive,
         };
         let (slowed, watched) = thread::scope(|scope| {

@@ -19,9 +19,10 @@ use toolahead_process::wait_for;
 use super::back_end::Listener;
 use crate::findings::Family;
 use crate::job::{Failure, Step};
+use crate::output::Outputs;
 use crate::stage::{Executed, Stage};
 use crate::surroundings::empty_stdin;
-use crate::watchdog::{OutputPipes, Watchdog};
+use crate::watchdog::Watchdog;
 
 /// Helpers such as esbuild's leave just after their parent does.
 const LINGER: Duration = Duration::from_millis(600);
@@ -54,7 +55,8 @@ impl Start<'_> {
         attend: impl FnOnce(Pid) + Send,
     ) -> Result<Option<Executed>, Failure> {
         let Stage { job, findings, orders, .. } = *self.stage;
-        let OutputPipes { streams, stdout, stderr } = OutputPipes::new(self.call.streams)?;
+        // Without a tracer, nothing would show that it rewrites a file.
+        let Outputs { sources, stdout, stderr } = Outputs::new(self.call.streams, [false; 2])?;
         let mut words = self.wrapper.iter().cloned().chain(self.call.argv.iter().map(Into::into));
         let mut command = Command::new(words.next().ok_or("it is empty").step("read the command")?);
         let stdin = empty_stdin(self.call).step("open its stdin")?;
@@ -75,7 +77,7 @@ impl Start<'_> {
         let (alive, living) = io::pipe().inspect_err(|_| group.kill()).step("make a pipe")?;
         let (limits, folder) = (job.limits, self.stage.run_folder());
         let watchdog =
-            Watchdog { limits, folder, findings, family: &group, orders, streams, alive };
+            Watchdog { limits, folder, findings, family: &group, orders, sources, alive };
         let (status, lingered, watched) = thread::scope(|scope| {
             let watching = scope.spawn(|| watchdog.run());
             scope.spawn(move || attend(leader));

@@ -327,8 +327,9 @@ impl Monitor<'_> {
                     );
                     let target = fs::read_link(&here).unwrap_or_default();
                     if here.starts_with("/proc") && is_nameless(&target) {
-                        let is_output = here.ends_with("fd/1") || here.ends_with("fd/2");
-                        self.stage.findings.record().asked.output_by_path |= is_output;
+                        if here.ends_with("fd/1") || here.ends_with("fd/2") {
+                            self.stage.findings.record().asked.output_files = Some([false; 2]);
+                        }
                         return Ok(None);
                     }
                     here.pop();

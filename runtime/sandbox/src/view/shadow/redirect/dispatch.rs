@@ -170,6 +170,7 @@ impl Call<'_, '_, '_> {
             Operation::Reach(address) => self.reach_path(address),
             Operation::List { .. }
             | Operation::Reserve
+            | Operation::OnOutput(_)
             | Operation::Ioctl
             | Operation::Ipc(..)
             | Operation::Debug(_)
