@@ -28,8 +28,8 @@ pub struct BuildTool {
     programs: Vec<String>,
     pub folders: Option<Vec<String>>,
     pub products: Option<Names>,
-    pub follows_edits: bool,
-    pub overlooks: Names,
+    pub follows: Names,
+    pub notes_times: Names,
     pub resumes: Names,
     pub build_only: BTreeMap<String, String>,
     pub remade: Option<Remade>,
@@ -84,6 +84,8 @@ mod tests {
         let builds = Builds::built_in();
         assert!(builds.folders.has("/w/app/cmake-build-debug") && !builds.folders.has("build/a"));
         assert!(builds.caches.has("/w/node_modules/.cache") && !builds.caches.has("/w/.cache"));
-        assert!(builds.tool("gmake").follows_edits && !builds.tool("build.sh").follows_edits);
+        assert!(
+            builds.tool("gmake").follows.has("a.c") && !builds.tool("build.sh").follows.has("a.c")
+        );
     }
 }

@@ -47,11 +47,11 @@ fn is_running_after_a_prompt(world: &World) -> bool {
 fn an_edit_meanwhile_keeps_what_does_not_depend_on_it(host: &Host) {
     for (edited, expected) in [("app.c", "new\ndep\n"), ("dep.c", "slow\napp\nnew\n")] {
         let gate = Gate::new();
-        let world = project(host, &format!("test -e fast || {}", gate.command()));
+        let world = project(host, &format!("test -e fast.c || {}", gate.command()));
         let _daemon = world.serve();
         begin(&world, "make all");
         gate.wait_reached();
-        world.sh(&format!("echo new > fast; cp fast next; mv next {edited}"));
+        world.sh(&format!("echo new > fast.c; cp fast.c next; mv next {edited}"));
         assert!(!world.path("build").exists());
         gate.open();
         assert_eq!(outcome(&world, 1), "kept");
@@ -63,19 +63,45 @@ on_every_host!(an_edit_meanwhile_keeps_what_does_not_depend_on_it);
 
 #[test]
 fn it_starts_again_after_an_edit_that_the_next_build_would_not_notice() {
-    for edit in
-        ["echo new > dep.c; touch -d 2001-01-01 dep.c", "echo new > dep.c; echo >> Makefile"]
-    {
+    let others = [
+        "touch -d 2001-01-01 dep.c",
+        "echo >> Makefile",
+        "echo > config.mak",
+        "rm spare.c",
+        "ln -sfn app.c link.c",
+        "git checkout -qb other",
+    ];
+    for other in others {
         let gate = Gate::new();
-        let world = project(&Host::default(), &format!("test $$old = new || {}", gate.command()));
+        let slow = format!("cat link.c .git/HEAD; test $$old = new || {}", gate.command());
+        let world = project(&Host::default(), &slow);
+        world.sh("touch spare.c; ln -s dep.c link.c; echo -include config.mak >> Makefile");
         let _daemon = world.serve();
         begin(&world, "make all");
         gate.wait_reached();
-        world.sh(edit);
+        world.sh(&format!("echo new > dep.c; {other}"));
         gate.open();
         assert_eq!(outcome(&world, 2), "kept");
         assert_eq!(world.sh("make test"), "app\nnew\n");
     }
+}
+
+#[test]
+fn ninja_finds_an_edit_where_it_goes_by_its_log() {
+    let (gate, world) = (Gate::new(), World::on(&Host::default()));
+    let command =
+        format!("read old < $in; test $$old != old || {}; echo $$old > $out", gate.command());
+    let rule = format!("builddir = build\nrule make\n  command = {command}\n  restat = 1\n");
+    world.write("build.ninja", rule + "build build/a: make a\nbuild build/b: make b\n");
+    world.sh("echo old > a; echo kept > b");
+    let _daemon = world.serve();
+    begin(&world, "ninja");
+    gate.wait_reached();
+    world.sh("echo new > a");
+    gate.open();
+    assert_eq!(outcome(&world, 1), "kept");
+    assert!(world.sh("ninja").starts_with("[1/1]"));
+    assert_eq!(world.sh("cat build/a build/b"), "new\nkept\n");
 }
 
 #[test]
@@ -84,6 +110,7 @@ fn one_that_fails_or_writes_anything_else_leaves_nothing() {
         ("echo half > build/dep; exit 3", "it failed with status 2"),
         ("echo key > .env", "it changed .env, which is in no build folder"),
         ("echo formatted > app.c", "it changed app.c"),
+        ("touch $$TMPDIR/made; ln -s $$TMPDIR/made build", "a product links to"),
         ("touch ../outside/mark", "it wrote outside the workspace"),
     ];
     for (step, why) in cases {

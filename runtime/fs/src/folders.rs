@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustix::fs::{CWD, Mode, OFlags, openat};
@@ -77,4 +77,12 @@ pub fn remove_tree(folder: &Path) {
         }
     }
     let _ = fs::remove_dir_all(folder);
+}
+
+/// Follows the links in a path whose end may not exist.
+pub fn real_path(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|above| {
+        Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?).components().collect())
+    });
+    resolved.unwrap_or_else(|| path.to_owned())
 }

@@ -21,7 +21,7 @@ pub use content::{checksum, copy_range, differing_ranges, has_holes, open_to_rea
 pub use copy::{copy, copy_content, copy_meta};
 #[cfg(target_os = "linux")]
 pub use entries::{Entry, entries, sort_as_listed};
-pub use folders::{Folders, list, remove_tree};
+pub use folders::{Folders, list, real_path, remove_tree};
 pub use lease::is_held_open;
 pub use mapping::may_change_unseen;
 pub use meta::{Pinned, belongs_to_the_file, xattrs};

@@ -25,6 +25,17 @@ impl Effect {
     }
 }
 
+impl Change {
+    /// The file that holds its new content.
+    pub fn staged(&self) -> Option<&Path> {
+        match self {
+            Self::Created { staged, .. } | Self::Cached { staged, .. } => Some(staged),
+            Self::Rewritten(rewrite) => Some(&rewrite.patch.as_ref()?.staged),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     /// A live name is gone. What was in a folder has effects of its own.

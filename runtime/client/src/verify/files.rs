@@ -73,12 +73,8 @@ fn reads_the_same(prepared: &Prepared, path: &Path) -> bool {
         fs::read_to_string(path).ok()
     };
     let mut effects = prepared.effects.iter().filter(|effect| effect.path == path);
-    let staged = effects.find_map(|effect| match &effect.change {
-        Change::Created { staged, .. } => Some(staged),
-        Change::Rewritten(it) => Some(&it.patch.as_ref()?.staged),
-        _ => None,
-    });
-    let texts = staged.and_then(|staged| read(staged)).zip(read(path));
+    let staged = effects.find_map(|effect| effect.change.staged());
+    let texts = staged.and_then(read).zip(read(path));
     texts.is_some_and(|(ahead, real)| text::agree(&ahead, &real))
 }
 

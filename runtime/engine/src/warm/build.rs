@@ -75,7 +75,11 @@ impl Build {
 
     /// Whether its next run builds again what is older than this file.
     pub fn follows_edit_of(&self, path: &Path) -> bool {
-        self.all(|step| step.tool.follows_edits && !step.tool.overlooks.has(path))
+        self.all(|step| step.tool.follows.has(path))
+    }
+
+    pub fn notes_times_in(&self, path: &Path) -> bool {
+        self.steps.iter().any(|step| step.tool.notes_times.has(path))
     }
 
     /// What must go with a product that is left out, for its next run to make it again.

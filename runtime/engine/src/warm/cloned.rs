@@ -18,12 +18,8 @@ pub fn leave_out_misplaced(
     let needle = clones.as_os_str().as_encoded_bytes();
     let mut lost: HashSet<PathBuf> = HashSet::new();
     for Effect { path, change } in effects.iter() {
-        let staged = match change {
-            Change::Created { staged, .. } | Change::Cached { staged, .. } => Some(staged),
-            Change::Rewritten(rewrite) => rewrite.patch.as_ref().map(|patch| &patch.staged),
-            _ => None,
-        };
-        let staged = staged.filter(|it| it.symlink_metadata().is_ok_and(|found| found.is_file()));
+        let staged =
+            change.staged().filter(|it| it.symlink_metadata().is_ok_and(|found| found.is_file()));
         if staged.is_some_and(|staged| toolahead_fs::mentions(staged, needle).unwrap_or(true)) {
             // Of a live file the old version would stay, which no tool would miss.
             let below = path.strip_prefix(workspace).ok().filter(|_| !path.exists());

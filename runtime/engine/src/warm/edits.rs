@@ -4,11 +4,12 @@
 //! to date. So all products are then dated back to the run's start, and the next build finds what
 //! it would if the edit had come afterwards. An edit that it might not find spoils the warm-up.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::slice;
+use std::{fs, io, slice};
 
-use toolahead_model::{Change, Effect, Input, Mtime, Stamp, Timestamp};
+use toolahead_model::{Change, Effect, FileKind, Input, Mtime, Stamp, Timestamp};
 use toolahead_snapshot::{Ignores, changed_input};
 use toolahead_store::Fate;
 
@@ -29,12 +30,8 @@ impl Edits<'_> {
     /// The paths that are not as the run saw them, with their mtimes.
     pub fn find(&self) -> Result<Vec<(PathBuf, Timestamp)>, Spoiled> {
         let mut ignores = Ignores::new(self.workspace);
-        let is_bookkeeping = |path: &Path| {
-            let below = path.strip_prefix(self.workspace).unwrap_or(path);
-            below.iter().any(|name| name == ".git") || below.starts_with(".toolahead")
-        };
         let mut edits = Vec::new();
-        for input in self.inputs.iter().filter(|input| !is_bookkeeping(&input.path)) {
+        for input in self.inputs.iter().filter(|input| !self.is_bookkeeping(&input.path)) {
             if changed_input(slice::from_ref(input), &[]).is_none() {
                 continue;
             }
@@ -42,12 +39,14 @@ impl Edits<'_> {
                 .is_some_and(|(then, now)| then.is_folder() && then.lasting() == now.lasting());
             let mut paths = vec![input.path.clone()];
             if is_same_folder {
-                // A name that has left counts as an input of its own, if the run used it.
-                paths = new_names(input);
+                // A name that the run used is an input of its own. These a wildcard may have met.
+                paths = names_changed_in(input);
                 paths.retain(|path| {
+                    let is_folder = path.is_dir();
+                    let is_source = !is_folder && self.build.follows_edit_of(path);
+                    let is_hidden = path.file_name().is_some_and(|it| it.as_bytes()[0] == b'.');
                     self.products.is_built_in(path)
-                        || stamp(path)
-                            .is_some_and(|it| !ignores.is_tool_output(path, it.is_folder()))
+                        || !is_hidden && (is_source || !ignores.is_tool_output(path, is_folder))
                 });
             }
             for path in paths {
@@ -56,11 +55,23 @@ impl Edits<'_> {
                         return Err(self.spoiled(&path, "was built by someone else meanwhile"));
                     }
                     None => return Err(self.spoiled(&path, "was removed meanwhile")),
+                    // A build goes by the time of what a link leads to.
+                    Some(now) if now.kind == FileKind::Link => {
+                        return Err(self.spoiled(&path, "became another link meanwhile"));
+                    }
                     Some(now) => edits.push((path, now.mtime)),
                 }
             }
         }
         Ok(edits)
+    }
+
+    /// Of git's own files, a build depends only on those that name the commit.
+    fn is_bookkeeping(&self, path: &Path) -> bool {
+        let below = path.strip_prefix(self.workspace).unwrap_or(path);
+        let names_commit = path.ends_with("HEAD") || below.iter().any(|name| name == "refs");
+        (below.iter().any(|name| name == ".git") && !names_commit)
+            || below.starts_with(".toolahead")
     }
 
     /// Checks that the next build will notice each edit, if no product is newer than `latest`.
@@ -84,20 +95,43 @@ fn stamp(path: &Path) -> Option<Stamp> {
     toolahead_fs::stamp(path).unwrap_or_default()
 }
 
-/// What has appeared in a folder since the run listed it.
-fn new_names(folder: &Input) -> Vec<PathBuf> {
+/// What has come to a folder or left it since the run listed it.
+fn names_changed_in(folder: &Input) -> Vec<PathBuf> {
     let Some(listed) = folder.seen.listing() else { return Vec::new() };
-    let known: HashSet<_> = listed.entries().map(|(name, _)| name).collect();
-    let entries = folder.path.read_dir().into_iter().flatten().flatten();
-    entries.filter(|it| !known.contains(it.file_name().as_os_str())).map(|it| it.path()).collect()
+    let then: HashSet<_> = listed.entries().map(|(name, _)| folder.path.join(name)).collect();
+    let now = folder.path.read_dir().into_iter().flatten().flatten().map(|it| it.path()).collect();
+    then.symmetric_difference(&now).cloned().collect()
 }
 
 /// Moves the mtimes of the run to its first moment, in their order.
-pub fn backdate(effects: &mut [Effect], started: Timestamp) {
+pub fn backdate(effects: &mut [Effect], started: Timestamp, build: &Build) -> io::Result<()> {
     let in_order: BTreeSet<_> = times(effects, started).map(|time| *time).collect();
     let early = (started.0..).step_by(STEP).map(Timestamp);
-    let moved: HashMap<_, _> = in_order.into_iter().zip(early).collect();
+    let moved: BTreeMap<_, _> = in_order.into_iter().zip(early).collect();
     times(effects, started).for_each(|time| *time = moved[time]);
+    let noted = |time: Timestamp| match moved.range(..=time).next_back() {
+        Some((_, early)) => *early,
+        None => time.min(started),
+    };
+    for effect in effects.iter().filter(|effect| build.notes_times_in(&effect.path)) {
+        if let Some(staged) = effect.change.staged() {
+            fs::write(staged, with_times(&fs::read(staged)?, noted))?;
+        }
+    }
+    Ok(())
+}
+
+/// Replaces each field between tabs that is a time. Its length stays, as that of the file must.
+fn with_times(text: &[u8], noted: impl Fn(Timestamp) -> Timestamp) -> Vec<u8> {
+    const DIGITS: usize = 19;
+    let fields = text.split(|byte| *byte == b'\t').map(|field| {
+        let time = str::from_utf8(field).ok().filter(|_| field.len() == DIGITS);
+        match time.and_then(|time| time.parse().ok()) {
+            Some(time) => noted(Timestamp(time)).0.to_string().into_bytes(),
+            None => field.to_vec(),
+        }
+    });
+    fields.collect::<Vec<_>>().join(&b'\t')
 }
 
 /// The mtime of the newest product.

@@ -83,7 +83,9 @@ impl Delivery {
             cloned::leave_out_misplaced(&mut prepared.effects, &clones, workspace, &self.build)?;
         }
         if was_edited {
-            edits::backdate(&mut prepared.effects, prepared.started);
+            edits::backdate(&mut prepared.effects, prepared.started, &self.build).map_err(
+                |cause| Spoiled::new(Fate::Failed, format!("cannot date it back: {cause}")),
+            )?;
             // An entry may be filed under the hash of one version, and be built from the other.
             prepared.effects.retain(|effect| !matches!(effect.change, Change::Cached { .. }));
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use toolahead_fs::real_path;
 use toolahead_model::{Change, Effect, Environment};
 use toolahead_policy::Policy;
 use toolahead_profiles::{Builds, Classes, PathRules, Places, Profile};
@@ -34,7 +35,7 @@ pub struct Products<'a> {
 
 impl<'a> Products<'a> {
     pub fn new(workspace: &'a Path, build: &'a Build, policy: &Policy, env: &Environment) -> Self {
-        let home = env.get("HOME").map(|home| real(home.as_ref()));
+        let home = env.get("HOME").map(|home| real_path(home.as_ref()));
         let own = policy.paths().resolve(workspace, home.as_deref().unwrap_or(workspace)).cache;
         let writable = own.iter().map(|path| path.display().to_string()).collect();
         let mut rules = PathRules::built_in();
@@ -45,7 +46,7 @@ impl<'a> Products<'a> {
             state: workspace.join(".toolahead"),
             ..Places::default()
         };
-        let profile = Profile::new(&rules, places, env, real);
+        let profile = Profile::new(&rules, places, env, real_path);
         let classes = Classes::new(&profile);
         let (folders, marked) = Default::default();
         Self { workspace, build, caches: (profile, classes), folders, marked }
@@ -64,6 +65,16 @@ impl<'a> Products<'a> {
             let path = path.strip_prefix(self.workspace).unwrap_or(path).display();
             let why = format!("it changed {path}, which is in no build folder or known cache");
             return Err(Spoiled::new(Fate::Rejected, why));
+        }
+        let with = |wanted| effects.iter().zip(&verdicts).filter(move |(_, it)| **it == wanted);
+        let left_out: HashSet<_> = with(Verdict::LeftOut).map(|(it, _)| &it.path).collect();
+        for (Effect { path, change }, _) in with(Verdict::Kept) {
+            let target = change.staged().and_then(|staged| staged.read_link().ok());
+            let target = target.map(|target| real_path(&path.with_file_name(target)));
+            if let Some(target) = target.filter(|it| left_out.contains(it) && !it.exists()) {
+                let why = format!("a product links to {}, which is not kept", target.display());
+                return Err(Spoiled::new(Fate::Rejected, why));
+            }
         }
         let mut verdicts = verdicts.into_iter();
         effects.retain(|_| verdicts.next() == Some(Verdict::Kept));
@@ -176,14 +187,6 @@ impl<'a> Products<'a> {
         self.caches.0.leads_to_writable(folder)
             || self.folders.iter().any(|(it, is_one)| *is_one && it.starts_with(folder))
     }
-}
-
-/// Follows the links in a path that may not exist.
-fn real(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|above| {
-        Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?).components().collect())
-    });
-    resolved.unwrap_or_else(|| path.to_owned())
 }
 
 #[cfg(test)]
