@@ -9,8 +9,11 @@ use sha2::{Digest, Sha256};
 pub const MARK: char = '…';
 
 /// An option whose name holds one of these takes a credential.
-const TELLING_PARTS: [&str; 7] =
-    ["token", "secret", "passwd", "password", "passphrase", "credential", "authorization"];
+#[rustfmt::skip]
+const TELLING_PARTS: [&str; 13] = [
+    "token", "secret", "passwd", "password", "passphrase", "credential", "authorization",
+    "apikey", "api-key", "api_key", "access-key", "private-key", "key-data",
+];
 /// These tell only at the end of a name: `--api-key`, but not `--passWithNoTests` or `--keyword`.
 const TELLING_ENDS: [&str; 8] = ["key", "pass", "pwd", "auth", "dsn", "jwt", "cookie", "bearer"];
 
@@ -64,7 +67,7 @@ fn masked(previous: &str, word: &str) -> Option<String> {
     let is_line = word.contains(char::is_whitespace);
     let follows_dash_c =
         previous.starts_with('-') && !previous.starts_with("--") && previous.ends_with('c');
-    let masked = match value_start(word) {
+    let masked = match value_start(word).into_iter().chain(header_end(word)).min() {
         _ if announces && !word.starts_with("--") => MARK.to_string(),
         _ if is_line && follows_dash_c => line(word),
         Some(start) if is_line => format!("{}{MARK}", line(&word[..start])),
@@ -88,6 +91,16 @@ fn value_start(word: &str) -> Option<usize> {
     };
     let at = word.match_indices('=').map(|(at, _)| at).find(assigns)?;
     Some(at + 1).filter(|start| *start < word.len())
+}
+
+/// Where the value begins in `Authorization: token X` or `X-Api-Key:X`, but not in a task `auth:test`.
+fn header_end(word: &str) -> Option<usize> {
+    let (before, value) = word.split_once(':')?;
+    let name = before.rsplit(['=', ' ']).next()?.to_ascii_lowercase();
+    let is_header = name.ends_with("authorization") || name == "cookie" || name.starts_with("x-");
+    let value = value.trim_start();
+    (is_header && is_telling(&name) && !value.is_empty() && !value.starts_with(':'))
+        .then_some(word.len() - value.len())
 }
 
 fn is_telling(name: &str) -> bool {

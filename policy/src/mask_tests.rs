@@ -11,7 +11,12 @@ fn values_leave_a_line_and_the_rest_stays() {
         ("t --env=A=abc -e B+=abc", "t --env=A=… -e B+=…"),
         ("t --db=postgres://u:abc@h/d", "t --db=postgres://…@h/d"),
         ("t 'http://h/?a&access_token=abc'", "t 'http://h/?a&access_token=…'"),
-        ("t -H 'Authorization: Bearer abc'", "t -H 'Authorization: … …'"),
+        ("t -H 'Authorization: Bearer abc'", "t -H 'Authorization: …'"),
+        ("t -H 'authorization:token abc' -H X-Api-Key:abc", "t -H authorization:… -H X-Api-Key:…"),
+        (
+            "t --api-keys abc --api-key-prod abc --ssh-key-data=abc",
+            "t --api-keys … --api-key-prod … --ssh-key-data=…",
+        ),
         ("bash -lc 'A=abc t --token \"a b\"'", "bash -lc 'A=… t --token …'"),
         ("allow `TOKEN=abc pytest`", "allow `TOKEN=… pytest`"),
         ("A='unclosed abc", "A=…"),
@@ -26,6 +31,7 @@ fn ordinary_checks_hold_no_value() {
     for text in [
         "pytest --cov=src -k token tests/test_token.py 't.py::a[b=1]'",
         "jest --passWithNoTests src --keyword a --no-auth b",
+        "npm run auth:test -- authorization::roles --sort-keys a.json",
         "mvn -Dtest=Foo test -DCMAKE_BUILD_TYPE=Release",
         "TOKEN=$TOKEN A=\"${B}\" C=$(cat f) D= t --token \"$T\" http://h/a@b",
     ] {

@@ -117,6 +117,15 @@ impl Pattern {
     /// Like [`Self::covers`], and however the paths of a command in `dir` are spelled. Any word may
     /// pass for a path here, so this is only for rules that narrow.
     pub(crate) fn catches(&self, argv: &[&str], root: &Root, dir: &Path) -> bool {
+        let is_own = |word: &&str| self.words.iter().any(|own| fits(own, word));
+        // `cargo test` for `cargo +nightly -q test`.
+        let plain =
+            argv.iter().copied().filter(|word| !word.starts_with(['-', '+']) || is_own(word));
+        let plain: Vec<&str> = plain.collect();
+        self.catches_as_it_is(argv, root, dir) || self.catches_as_it_is(&plain, root, dir)
+    }
+
+    fn catches_as_it_is(&self, argv: &[&str], root: &Root, dir: &Path) -> bool {
         let fits_any = |word: &str, spellings: &[String]| {
             let tidied = tidy_word(word);
             spellings.iter().any(|spelling| fits(word, spelling) || fits(&tidied, spelling))
@@ -131,7 +140,10 @@ impl Pattern {
                         let mut own = root.spellings(pattern[0], Path::new("")).into_iter();
                         own.any(|own| fits_any(&own, &programs))
                     }
-                    false => programs.iter().any(|path| fits(pattern[0], shell::base_name(path))),
+                    false => programs.iter().any(|path| {
+                        fits(pattern[0], shell::base_name(path))
+                            || family::program_name(path) == pattern[0]
+                    }),
                 };
                 is_program && {
                     let arguments: Vec<_> =

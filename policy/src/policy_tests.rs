@@ -150,7 +150,7 @@ fn any_holds_only_under_strict_isolation() {
 
 #[test]
 fn a_deny_rule_wins_however_the_command_is_spelled() {
-    let deny = patterns(&["pytest * live*", "npm test"]);
+    let deny = patterns(&["pytest * live*", "npm test", "cargo test", "python -m mypy"]);
     let user = UserRules { deny, any: true, ..approving(&["npm test", "make test"]) };
     let policy = policy(user, "[rules]\ndeny = ['make']", false);
     let denied = [
@@ -158,6 +158,8 @@ fn a_deny_rule_wins_however_the_command_is_spelled() {
         "npm run test -- a",
         "npm --silent run test",
         "make test",
+        "cargo +nightly -q test",
+        "python3 -B -m mypy",
         "cd a && A=1 .venv/bin/pytest -x live/a.py | tail",
         "timeout 9 uv run python3 -m pytest live",
         "env bash -c 'echo $(npm test)'",
@@ -166,7 +168,14 @@ fn a_deny_rule_wins_however_the_command_is_spelled() {
     expect(
         &policy,
         "sandboxed",
-        &["pytest unit", "npm run test:unit", "echo 'npm test'", "cmake --build ."],
+        &[
+            "pytest unit",
+            "pytest server",
+            "cargo -q build",
+            "npm run test:unit",
+            "echo 'npm test'",
+            "cmake --build .",
+        ],
     );
 }
 

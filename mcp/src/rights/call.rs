@@ -34,10 +34,11 @@ impl Rights {
         let listed = |paths: Vec<PathBuf>, access, key: &str| {
             let why = format!("toolahead.toml lists it under `{key}`");
             Vec::from_iter(
-                paths.iter().map(|path| PathRule::absolute(site.root(), path, access, &why)),
+                paths.iter().map(|path| PathRule::listed(site.root(), path, access, &why)),
             )
         };
         let mut project_paths = listed(paths.secret, Access::Read, "secret");
+        project_paths.extend(Vec::from_iter(project_paths.iter().flat_map(PathRule::behind_links)));
         project_paths.extend(listed(paths.read_only, Access::Write, "read_only"));
         project_paths.extend(gemini::ignored(site)?);
         let (rules, guarded, sandbox): (_, &[_], _) = match client {

@@ -25,6 +25,9 @@ const SETTINGS: &[&str] = &[
     ".gemini/settings.json", ".geminiignore", "~/.claude/settings.json", "~/.codex/config.toml", "$CLAUDE_CONFIG_DIR", "$CODEX_HOME",
 ];
 
+/// Large folders in which nobody links to a secret.
+const NO_SECRETS: [&str; 3] = [".git", "node_modules", "site-packages"];
+
 /// A file or folder and all below it. Letter case does not count, as on macOS.
 pub struct PathRule {
     /// The part before the first wildcard, as written and with links followed.
@@ -51,9 +54,31 @@ impl PathRule {
     }
 
     pub fn absolute(root: &Path, pattern: &Path, forbids: Access, why: &str) -> Self {
-        let (anchor, rest) =
-            pattern.strip_prefix(root).map_or((Path::new("/"), pattern), |rest| (root, rest));
-        Self::new(anchor, &rest.to_string_lossy(), forbids, why)
+        let (anchor, rest) = anchored(root, pattern);
+        Self::new(anchor, &rest, forbids, why)
+    }
+
+    /// For an entry of toolahead.toml, whose only wildcards are `*` and `?`.
+    pub fn listed(root: &Path, pattern: &Path, forbids: Access, why: &str) -> Self {
+        let (anchor, rest) = anchored(root, pattern);
+        Self::new(anchor, &rest.replace('[', "[[]").replace('{', "[{]"), forbids, why)
+    }
+
+    /// A rule for what each link that its wildcards match leads to. That takes a walk.
+    pub fn behind_links(&self) -> Vec<Self> {
+        let mut pending = Vec::from_iter(self.glob.as_ref().map(|_| self.bases[0].clone()));
+        let mut rules = Vec::new();
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                let Ok(kind) = entry.file_type() else { continue };
+                if kind.is_dir() && !NO_SECRETS.iter().any(|name| entry.file_name() == *name) {
+                    pending.push(entry.path());
+                } else if kind.is_symlink() && self.stops(&entry.path(), self.forbids) {
+                    rules.push(Self::new(&real(&entry.path()), "", self.forbids, &self.why));
+                }
+            }
+        }
+        rules
     }
 
     pub fn stops(&self, path: &Path, access: Access) -> bool {
@@ -71,6 +96,12 @@ impl PathRule {
         self.forbids == Access::Read
             && (self.hard_linked.is_some() || self.bases.iter().any(overlaps))
     }
+}
+
+fn anchored<'a>(root: &'a Path, pattern: &Path) -> (&'a Path, String) {
+    let (anchor, rest) =
+        pattern.strip_prefix(root).map_or((Path::new("/"), pattern), |rest| (root, rest));
+    (anchor, rest.to_string_lossy().into_owned())
 }
 
 /// Whether `path` leads through one of the `names`, which spaces part.

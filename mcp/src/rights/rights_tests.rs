@@ -116,16 +116,18 @@ fn call_of(tool: &str, argument: &str) -> ToolCall {
 
 #[test]
 fn a_secret_stays_secret_however_it_is_reached() {
-    let desk = Desk::with(&[".env", "a/.env", "a/k.pem", "vault/real", "a/open"]);
-    desk.put("toolahead.toml", "sandbox.secret = ['.env', '*.pem', '/linked']");
+    let desk =
+        Desk::with(&[".env", "a/.env", "a/k.pem", "vault/real", "a/open", "a/aim", "[id]/key"]);
+    desk.put("toolahead.toml", "sandbox.secret = ['.env', '*.pem', '/linked', '[id]/key']");
     symlink(".env", desk.path("alias")).unwrap();
     symlink("a", desk.path("folder")).unwrap();
     symlink("vault/real", desk.path("linked")).unwrap();
-    symlink("open", desk.path("a/link.pem")).unwrap();
+    symlink("aim", desk.path("a/link.pem")).unwrap();
     fs::hard_link(desk.path(".env"), desk.path("twin")).unwrap();
     let absolute = desk.path(".env");
     desk.expect("", &[".env", "./a/../.env", absolute.to_str().unwrap(), "a/.env", ".ENV"]);
     desk.expect("", &["alias", "twin", "folder/k.pem", "linked", "vault/real", "a/link.pem"]);
+    desk.expect("", &["a/aim", "[id]/key"]);
     desk.expect("rw", &["a/open", "folder/open"]);
     assert_eq!(desk.call("search", ".").unwrap(), "a/open\n");
     assert_eq!(desk.call("list_files", ".").unwrap(), "a/open\ntoolahead.toml\n");

@@ -19,6 +19,7 @@ pub fn fault(entry: &str) -> Option<&'static str> {
         _ if entry.contains('$') => "variables are not expanded; use ~/ for your home",
         _ if entry.contains('\\') => "write folders with /, and leave out escapes",
         _ if entry.contains(char::is_control) => "it spans lines; give each path its own entry",
+        _ if entry.contains("[:") => "[:classes:] have no names here; write a range such as [0-9]",
         _ if has_braces => "{a,b} is not expanded; give each its own entry",
         _ if alternatives(entry).is_none() => "its [class] is too wide or empty; use ? or *",
         _ => return None,

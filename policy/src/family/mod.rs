@@ -137,6 +137,7 @@ fn judge(argv: &[&str]) -> Option<Family> {
         table::TOOLS.iter().filter(|tool| tool.0 == program).find_map(|(name, words, kind)| {
             let operand = after(&program, arguments, words)?.first();
             let never = words.is_empty()
+                && !table::TAKE_ONLY_PATHS.contains(name)
                 && operand.is_some_and(|word| table::NEVER_OPERANDS.contains(word));
             (!never).then_some(Family { program: name, kind: *kind })
         });
@@ -199,7 +200,7 @@ fn skip_options<'a, 'w>(program: &str, mut arguments: &'a [&'w str]) -> &'a [&'w
 }
 
 /// The name by which the tables know a program: no folder, version or capitals.
-fn program_name(program: &str) -> String {
+pub(crate) fn program_name(program: &str) -> String {
     let name = base_name(program).to_ascii_lowercase();
     let name = name.split('@').next().unwrap_or_default();
     let endings = [".js", ".cjs", ".mjs", ".phar"];

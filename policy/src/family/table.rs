@@ -171,6 +171,11 @@ pub const NEVER_WORDS: &[&str] = &[
 pub const NEVER_OPERANDS: &[&str] =
     &["watch", "dev", "serve", "server", "sync", "init", "clean", "help", "version"];
 
+/// Tools with no subcommands, for which such a word is a folder.
+pub const TAKE_ONLY_PATHS: &[&str] = &[
+    "pytest", "mypy", "pyright", "pylint", "flake8", "black", "eslint", "jest", "prettier", "rspec",
+];
+
 /// Options that wait for changes or for a person, or that check nothing.
 #[rustfmt::skip]
 pub const NEVER_OPTIONS: &[&str] = &[
@@ -232,7 +237,7 @@ pub const VALUE_OPTIONS: &[(&[&str], &[&str])] = &[
     (&["php"], &["-d"]),
     (&["conda", "mamba", "micromamba", "pixi"], &["-n", "--name", "-p", "--prefix", "-e", "--environment"]),
     (&["lerna"], &["--scope", "--since"]),
-    (&["uv", "uvx"], &["--project", "--directory", "--with", "--from", "--extra", "--group", "--package", "--python", "-p", "--env-file"]),
+    (&["uv", "uvx"], &["--project", "--directory", "--with", "--from", "--extra", "--group", "--only-group", "--no-group", "--package", "--python", "-p", "--env-file"]),
     (&["poetry", "go", "meson"], &["-C", "--directory"]),
     (&["npx", "bunx"], &["-p", "--package"]),
     (&["npm"], &["--prefix", "-w", "--workspace"]),

@@ -1,5 +1,6 @@
 //! The files that a run may not read as they are.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -19,8 +20,8 @@ pub struct Secrets {
 impl Secrets {
     /// Those that exist now. What they link to is added to the profile.
     pub fn find(profile: &mut Profile) -> Self {
-        let mut hidden = matching(profile, &Classes::new(profile));
-        for target in linked(&hidden, &profile.places) {
+        let (mut hidden, beyond_links) = matching(profile, &Classes::new(profile));
+        for target in [linked(&hidden, &profile.places), beyond_links].concat() {
             profile.add_secret(target.clone());
             hidden.push(target);
         }
@@ -45,7 +46,7 @@ fn linked(secrets: &[PathBuf], places: &Places) -> Vec<PathBuf> {
     let mut targets = Vec::new();
     for secret in secrets.iter().filter(|it| !is_ours(it)) {
         // Shallow entries first, where the credentials are.
-        let mut pending = std::collections::VecDeque::from([secret.clone()]);
+        let mut pending = VecDeque::from([secret.clone()]);
         for _ in 0..MOST_ENTRIES {
             let Some(path) = pending.pop_front() else { break };
             match path.symlink_metadata() {
@@ -71,9 +72,11 @@ fn linked(secrets: &[PathBuf], places: &Places) -> Vec<PathBuf> {
     targets
 }
 
-/// The paths that the profile's secrets name. Wildcards are matched by walking their folder.
-fn matching(profile: &Profile, classes: &Classes) -> Vec<PathBuf> {
+/// The paths that the profile's secrets name. Wildcards are matched by walking their folder. What
+/// they match in a folder that is linked in from elsewhere comes apart, by its real path.
+fn matching(profile: &Profile, classes: &Classes) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut secrets: Vec<PathBuf> = profile.paths(Class::Secret).map(Path::to_owned).collect();
+    let mut beyond_links = Vec::new();
     let mut pending: Vec<PathBuf> =
         profile.wildcard_bases(Class::Secret).map(Path::to_owned).collect();
     while let Some(folder) = pending.pop() {
@@ -85,6 +88,30 @@ fn matching(profile: &Profile, classes: &Classes) -> Vec<PathBuf> {
                 && classes.may_hold_secret(&path)
             {
                 pending.push(path);
+            } else if entry.file_type().is_ok_and(|kind| kind.is_symlink())
+                && classes.may_hold_secret(&path)
+                && path
+                    .canonicalize()
+                    .is_ok_and(|real| !real.starts_with(&profile.places.workspace))
+            {
+                beyond_links.extend(matching_behind(path, classes));
+            }
+        }
+    }
+    (secrets, beyond_links)
+}
+
+/// Shallow entries first, since a link may lead to anything.
+fn matching_behind(link: PathBuf, classes: &Classes) -> Vec<PathBuf> {
+    let (mut pending, mut secrets) = (VecDeque::from([link]), Vec::new());
+    for _ in 0..MOST_ENTRIES {
+        let Some(folder) = pending.pop_front() else { break };
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if classes.below(Class::Exact, &path) == Class::Secret {
+                secrets.extend(path.canonicalize());
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.extend(classes.may_hold_secret(&path).then_some(path));
             }
         }
     }
