@@ -190,7 +190,8 @@ impl Twins {
             1..4 if timing < 2 => self.settle(),
             _ => {}
         }
-        tally.note(is_quiet, self.call(script, dice, is_raced));
+        let held = dice.pick(PATHS);
+        tally.note(is_quiet, self.call(script, held, dice, is_raced));
     }
 
     /// Both scripts as one line. The second always depends on the first, through [`RACED`].
@@ -210,15 +211,12 @@ impl Twins {
                 is_quiet = false;
                 self.edit(dice.lines(1..3, &[WRITES, EDITS]));
             }
-            hit &= self.call(script, dice, false);
+            // What the holder of a file writes after the first step is an edit too.
+            let held =
+                if is_quiet && script == SCRIPTS[0] { "nowhere/a" } else { dice.pick(PATHS) };
+            hit &= self.call(script, held, dice, false);
         }
         self.subject.hook("PostToolUse", &line);
-        if is_quiet && !hit {
-            eprintln!(
-                "a quiet round missed: {}",
-                self.subject.why().rsplit(" ago ").next().unwrap()
-            );
-        }
         tally.rounds += 1;
         tally.note(is_quiet, hit);
     }
@@ -230,11 +228,10 @@ impl Twins {
     }
 
     /// Makes the call in both worlds, compares them, and returns whether it hit.
-    fn call(&mut self, script: &str, dice: &mut Dice, is_raced: bool) -> bool {
+    fn call(&mut self, script: &str, held: &str, dice: &mut Dice, is_raced: bool) -> bool {
         let varying = Varying::default();
         let before = self.worlds().map(|world| Inodes::now(world.root(), &varying));
         // As a server holds its log.
-        let held = dice.pick(PATHS);
         let holders = self.worlds().map(|world| append_to(world, held));
         let mut running = self.subject.toolahead(&["run", "--", script]).capture();
         let race = |world: &World| append_to(world, RACED).unwrap().write_all(b"run\n").unwrap();

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use toolahead_model::{Mtime, Timestamp};
+use toolahead_model::{Mtime, Seen, Timestamp};
 
+use crate::node::NodeId;
 use crate::record::Record;
 
 /// Twice as long as a result lives. A time further off than this orders the same at any claim.
@@ -19,11 +20,15 @@ pub(crate) struct Span {
 
 impl Span {
     pub fn new(record: &Record, started: Timestamp) -> Self {
-        let live = record.ids().filter(|_| record.sets_times).filter_map(|id| record[id].live());
-        // Others keep changing folders such as temp, perhaps in the same tick as the run writes a file.
-        let live = live.filter(|it| !it.is_folder() || it.mtime < started);
-        let live: HashSet<_> =
-            live.map(|it| it.mtime).filter(|it| it.0 > started.0 - NEAR).collect();
+        // Others keep changing undated folders, perhaps in the same tick as the run writes a file.
+        let mtime = |id: NodeId| match &record[id].input.seen {
+            Seen::Present { stamp, folder, .. } => Some(stamp.mtime).filter(|mtime| {
+                *mtime < started || !stamp.is_folder() || folder.as_ref().is_some_and(|it| it.dated)
+            }),
+            _ => None,
+        };
+        let live = record.ids().filter(|_| record.sets_times).filter_map(mtime);
+        let live: HashSet<_> = live.filter(|it| it.0 > started.0 - NEAR).collect();
         let live_seconds = live.iter().map(|time| time.split().0).collect();
         Self { started, ended: toolahead_fs::now(), live, live_seconds }
     }

@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use super::{T, VERIFIED, assert_hits, assert_misses, round, world_with};
-use crate::support::{Run, World};
+use super::{T, VERIFIED, assert_hits, assert_misses, host, round, world_with};
+use crate::support::{Host, Run, User, World};
 
 /// Runs the script in the clone, and returns the report on it.
 fn tried(world: &World) -> String {
@@ -66,6 +66,30 @@ fn a_run_that_crosses_its_fence_is_made_again_inside_a_wider_one() {
     assert_misses(round(&world, &[T], ""), VERIFIED);
     world.sh("echo ~/b > which");
     assert_eq!(assert_hits(round(&world, &[T], "")).out(), "two\n");
+}
+
+#[test]
+fn a_user_is_looked_up_and_a_script_in_bin_is_as_it_is() {
+    let world = world_with("ls -l t.sh > /dev/null; cksum bin/tool");
+    world.sh("mkdir bin; echo cd $PWD > bin/tool");
+    let _daemon = world.serve();
+    assert_misses(round(&world, &[T], ""), VERIFIED);
+    assert_eq!(assert_hits(round(&world, &[T], "")).out(), world.sh(T));
+}
+
+#[test]
+fn a_link_that_climbs_out_of_the_clone_is_not_replayed() {
+    let world = world_with("echo started; ln -s ../../../../../../../../../../../etc up");
+    assert!(tried(&world).contains("leads out of its clone"));
+}
+
+#[test]
+fn a_file_of_another_user_is_not_taken_for_ones_own() {
+    let world = World::on(&Host { user: User::Ordinary, ..host() });
+    world.write(T, "#!/bin/sh\necho started; test -w theirs\n");
+    std::fs::write(world.path("theirs"), "").unwrap();
+    let is_theirs = world.host.switches_to().is_some();
+    assert_eq!(tried(&world).contains("whose owner a clone cannot keep"), is_theirs);
 }
 
 #[test]

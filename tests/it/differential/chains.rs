@@ -111,7 +111,17 @@ fn guesses_follow_the_chain(host: &Host) {
     });
 }
 
+fn the_later_step_copies_the_mtime_of_a_folder(host: &Host) {
+    let scripts = ["cp source d/$(cat source)", "cat d/*; rm -rf e; cp -a d e"];
+    taught(&unguessing(host), "mkdir d", scripts, |play| {
+        prepare_both(play, "echo 1 > source");
+        in_line(play, STEPS, |play| STEPS.into_iter().for_each(|step| drop(play.hit(step))));
+        play.sh("test ! e -nt d -a ! e -ot d");
+    });
+}
+
 on_every_traced_host!(
+    the_later_step_copies_the_mtime_of_a_folder,
     both_steps_hit_whatever_they_do_to_the_same_files,
     a_change_between_the_steps_is_a_miss,
     the_later_step_alone_sees_the_live_files,

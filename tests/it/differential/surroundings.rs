@@ -162,6 +162,20 @@ print(all(it.inode() == it.stat().st_ino for it in os.scandir('d') if it.name.is
     replays(host, "mkdir d; cd d; seq 1500 | xargs touch", &python(script));
 }
 
+fn a_renamed_folder_lists_the_inodes_of_its_files(host: &Host) {
+    let script = "import os; os.rename('d', 'e')
+print([it.inode() == it.stat().st_ino for it in os.scandir('e')])";
+    replays(host, "mkdir d; touch d/a", &python(script));
+}
+
+fn limits_of_the_machine(host: &Host) {
+    replays(host, "", "cat /proc/sys/kernel/pid_max /proc/sys/user/max_user_namespaces");
+}
+
+fn the_blocks_of_a_sparse_file(host: &Host) {
+    replays(host, "echo x > s; truncate -s 1M s; echo x >> s", "echo y >> s; du -k s");
+}
+
 fn the_command_is_no_orphan(host: &Host) {
     replays(host, "", "[ $PPID != 1 ] && sh -c '[ $PPID = $0 ]' $$");
 }
@@ -209,6 +223,9 @@ file = open('a'); os.setxattr('a', 'user.mark', b'1'); print(os.listxattr(file.f
 
 on_every_host!(
     new_names_are_listed_where_the_file_system_puts_them,
+    a_renamed_folder_lists_the_inodes_of_its_files,
+    limits_of_the_machine,
+    the_blocks_of_a_sparse_file,
     the_command_is_no_orphan,
     a_stopped_child_is_looked_at,
     space_is_reserved_in_a_live_file,

@@ -70,7 +70,8 @@ impl Stop<'_> {
             let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;
             self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });
         }
-        if !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
+        let has_moved = self.record[id].origin().is_some_and(|origin| origin != id);
+        if !has_moved && !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
             return Ok(Decision::Allow);
         }
         let (offset, mut listings) = (self.offset()?, self.scene.listings.borrow_mut());
@@ -109,9 +110,17 @@ impl Stop<'_> {
             kind: own.file_type(),
         });
         let mut entries = [&dots[..], &sight.list(node.path())?].concat();
-        for entry in &mut entries {
-            let changed = node.child(&entry.name).filter(|it| self.record[*it].is_touched());
-            entry.inode = changed.and_then(live_inode).unwrap_or(entry.inode);
+        let moved_from = node.origin().filter(|origin| *origin != id);
+        for entry in &mut entries[dots.len()..] {
+            let live = match node.child(&entry.name).filter(|it| self.record[*it].is_touched()) {
+                Some(changed) => live_inode(changed),
+                None => moved_from
+                    .and_then(|from| {
+                        self.record[from].path().join(&entry.name).symlink_metadata().ok()
+                    })
+                    .map(|found| found.ino()),
+            };
+            entry.inode = live.unwrap_or(entry.inode);
         }
         if let Some(origin) = node.origin() {
             let (live, added) = (self.record[origin].path(), sight.upper(node.path()));

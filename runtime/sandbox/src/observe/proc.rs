@@ -9,7 +9,7 @@ use toolahead_profiles::ProcFile;
 
 use super::owner::{Owner, owner_of};
 use super::stop::{Decision, Stop};
-use crate::trace::Operation;
+use crate::trace::{Lane, Operation};
 
 /// The lines of `status` and `limits` that would show the tracer or the sandbox.
 const TELLING_LINES: [&str; 7] =
@@ -124,9 +124,10 @@ impl Stop<'_> {
                 None
             }
         };
-        // Most of /proc/sys is the same in every namespace.
+        // Only a notification can be served, but most of /proc/sys is the same in every namespace.
         let is_as_in_view = |content: &Vec<u8>| {
-            names[0] == "sys"
+            self.call.lane != Lane::Notification
+                && names[0] == "sys"
                 && names.get(1) != Some(&"net")
                 && fs::read(self.in_view(&names)).is_ok_and(|it| it == *content)
         };

@@ -145,8 +145,12 @@ impl Harvest<'_> {
         self.check_one_way(live);
         let staged = self.folder.join(format!("staged-{}", self.changes.len()));
         let layout = self.ground.layout;
-        let target = fs::read_link(copy).ok().filter(|target| target.starts_with(&layout.slot));
-        if let Some(target) = target {
+        let target = fs::read_link(copy).ok();
+        let climbs = |target: &PathBuf| target.iter().take_while(|name| *name == "..").count();
+        if target.as_ref().is_some_and(|target| climbs(target) + 2 > live.iter().count()) {
+            self.differs(live, "which leads out of its clone");
+        }
+        if let Some(target) = target.filter(|target| target.starts_with(&layout.slot)) {
             let mut chunks = vec![(Stream::Stdout, bytes(&target).to_vec())];
             for (ours, theirs) in layout.replacements() {
                 chunks = mapping::replace(&chunks, &ours, &theirs);

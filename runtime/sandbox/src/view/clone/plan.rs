@@ -301,6 +301,11 @@ impl Ground<'_> {
                 differs(Access::Read, "which shows the machine's other processes")
             }
             _ if !is_copied => Some((Access::Write, Taint::WroteOutside(shown.to_string()))),
+            _ if is_foreign(stamp.owner)
+                && self.layout.top_of(side, live).is_some_and(|top| top.live != live) =>
+            {
+                differs(Access::Look, "whose owner a clone cannot keep")
+            }
             (FileKind::File | FileKind::Link, _)
                 if stamp.links > 1 && !CloneRules::built_in().linked.matches(live) =>
             {
@@ -312,4 +317,9 @@ impl Ground<'_> {
             _ => None,
         }
     }
+}
+
+fn is_foreign(owner: u32) -> bool {
+    let user = nix::unistd::geteuid();
+    !user.is_root() && owner != user.as_raw()
 }

@@ -103,7 +103,7 @@ impl<'a> Monitor<'a> {
                     && !(names_process && is_outsider(caller.int(0)))
             }
             // libcap asks both as it is loaded.
-            Operation::Capabilities => true,
+            Operation::Capabilities | Operation::OnOutput(_) => true,
             Operation::Prctl => caller.int(0) == libc::PR_CAPBSET_READ,
             // posix_spawn sets the ids that it has already.
             Operation::Privileged => {

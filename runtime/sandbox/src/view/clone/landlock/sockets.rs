@@ -59,7 +59,8 @@ impl Monitor<'_> {
                     bytes[2..].split(|it| *it == 0).next().unwrap_or_default(),
                 ));
                 // glibc asking for its name service caches.
-                let is_probe = self.stage.findings.record().classes.of(path) == Class::Volatile;
+                let real = toolahead_fs::real_path(path);
+                let is_probe = self.stage.findings.record().classes.of(&real) == Class::Volatile;
                 return self.refuse(
                     caller,
                     is_probe,
