@@ -115,9 +115,10 @@ impl Serve {
             probe: Arc::new(probe),
             background: self.background,
             // One that starts by itself has left the caller's folder.
-            table: self.table.map(|table| match self.background {
-                true => project.workspace().join(table),
-                false => table,
+            table: self.table.map(|table| match table.strip_prefix("~") {
+                Ok(rest) => std::env::home_dir().unwrap_or_default().join(rest),
+                Err(_) if self.background => project.workspace().join(table),
+                Err(_) => table,
             }),
             gate: self.proxy.gate(),
             tuning,

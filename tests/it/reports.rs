@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, World};
+use crate::support::{Host, Run, World};
 
 fn json_of(world: &World, arguments: &[&str]) -> Value {
     serde_json::from_str(&world.toolahead(arguments).ok()).unwrap()
@@ -176,4 +176,17 @@ mod machine_policy {
     }
 
     on_host!(overlay: it_narrows_whatever_the_user_says_and_a_broken_one_stops_all);
+}
+
+#[test]
+fn a_slow_script_that_the_shim_does_not_see_is_named_once_it_is_repeated() {
+    let world = World::on(&Host::default());
+    world.write("smoke.sh", "#!/bin/sh\nsleep 1.1\n");
+    let _daemon = world.serve();
+    for is_repeated in [false, true] {
+        world.hook("PreToolUse", "./smoke.sh | tail");
+        world.sh("./smoke.sh");
+        world.hook("PostToolUse", "./smoke.sh | tail");
+        assert_eq!(world.why().contains("toolahead allow --pattern ./smoke.sh"), is_repeated);
+    }
 }

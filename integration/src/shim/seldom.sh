@@ -17,7 +17,8 @@ function __toolahead_needs_shell {
     builtin local start=
     [[ -n ${BASH_VERSION-} && $1 == */* && -r $1 ]] || return 1
     IFS= builtin read -r -n 2 start <"$1" || :
-    [[ $start != '#!' && $start != [![:print:]]* ]]
+    # Programs begin with such a byte. So does a script that was saved with a BOM.
+    [[ $start != '#!' && ($start != [![:print:]]* || $start == $'\357\273'*) ]]
 }
 
 # Lets the shell say in its own words, and with the caller's line, why it cannot run a program.

@@ -49,6 +49,9 @@ impl FailedTest {
 struct Form {
     example: Check,
     named: FailedTest,
+    /// Which of the [`spellings`] of the test's name it has.
+    #[serde(default)]
+    spelling: usize,
     /// Decayed counts of the failures that it gave a check for, and of those that the check followed.
     tried: f32,
     followed: f32,
@@ -71,11 +74,17 @@ impl Narrowings {
 
     /// `check` is the first of its program that was called after the failure.
     pub fn learn(&mut self, check: &Check, failed: &FailedTest) {
-        let named = |part: &Option<String>| {
-            part.clone().filter(|part| check.argv[1..].iter().any(|word| word.contains(part)))
+        let is_named = |part: &&str| check.argv[1..].iter().any(|word| word.contains(part));
+        let mut names = failed.name.iter().flat_map(|name| spellings(name)).enumerate();
+        let (spelling, name) = names.find(|(_, name)| is_named(name)).unzip();
+        let file = failed.file.as_deref().filter(is_named);
+        let mut used = Form {
+            example: check.clone(),
+            named: FailedTest { file: file.map(Into::into), name: name.map(Into::into) },
+            spelling: spelling.unwrap_or(0),
+            tried: 0.0,
+            followed: 0.0,
         };
-        let named = FailedTest { file: named(&failed.file), name: named(&failed.name) };
-        let mut used = Form { example: check.clone(), named, tried: 0.0, followed: 0.0 };
         self.0.retain_mut(|form| {
             let Some(filled) = form.fill(failed) else { return true };
             (form.tried, form.followed) = (form.tried * DECAY + 1.0, form.followed * DECAY);
@@ -94,16 +103,23 @@ impl Narrowings {
 impl Form {
     fn fill(&self, failed: &FailedTest) -> Option<Check> {
         let mut check = self.example.clone();
-        let (then, now) = (&self.named, failed);
+        let name =
+            failed.name.as_deref().and_then(|name| spellings(name).get(self.spelling).copied());
         // The last place, and the name first, since `test_add` also occurs in `test_add.py`.
-        for (old, new) in [(&then.name, &now.name), (&then.file, &now.file)] {
+        for (old, new) in [(&self.named.name, name), (&self.named.file, failed.file.as_deref())] {
             let Some(old) = old else { continue };
             let mut words = check.argv.iter_mut().skip(1).rev();
             let (at, word) = words.find_map(|word| Some((word.rfind(old)?, word)))?;
-            word.replace_range(at..at + old.len(), new.as_ref()?);
+            word.replace_range(at..at + old.len(), new?);
         }
         Some(check)
     }
+}
+
+/// A test's whole name, the same without its parameters, and its last part.
+fn spellings(name: &str) -> [&str; 3] {
+    let bare = name.split('[').next().unwrap_or(name);
+    [name, bare, bare.rsplit("::").next().unwrap_or(bare)]
 }
 
 #[cfg(test)]
@@ -124,6 +140,9 @@ mod tests {
             ("FAILED t/test_x.py::test_NAME", "pytest -k test_NAME"),
             ("    --- FAIL: TestNAME (0.00s)", "go test ./... -run ^TestNAME$"),
             ("test calc::NAME ... FAILED", "cargo test calc::NAME"),
+            ("test calc::tests::NAME_works ... FAILED", "cargo test NAME_works"),
+            ("FAILED t/x.py::TestSums::test_NAME", "pytest -k test_NAME"),
+            ("FAILED t/x.py::test_NAME[1-2]", "pytest t/x.py::test_NAME"),
             ("rspec ./spec/NAME_spec.rb:12 # adds", "rspec spec/NAME_spec.rb:12"),
             (" FAIL  src/NAME.test.ts > adds", "npx vitest run src/NAME.test.ts"),
         ];

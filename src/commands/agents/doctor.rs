@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use toolahead_client::Daemon;
+use toolahead_engine::Tuning;
 use toolahead_integration::checkup::{self, Finding, Level};
 use toolahead_integration::hook::is_project;
 use toolahead_integration::install::{Site, User};
@@ -35,7 +36,12 @@ pub fn run(
     findings.extend(agents);
     findings
         .extend(rules(&loaded, checkup::idle_rules(&loaded.policy, level, project.workspace())));
-    findings.push(daemon(&project));
+    findings.push(match Tuning::from_env() {
+        Ok(_) => daemon(&project),
+        Err(cause) => {
+            Finding::failed("daemon", format!("it cannot start: {cause}"), "correct that variable")
+        }
+    });
 
     let mut out = io::stdout();
     for Finding { level, subject, state, remedy } in &findings {
@@ -93,8 +99,17 @@ fn rules(LoadedPolicy { policy, warnings, .. }: &LoadedPolicy, idle: Vec<Finding
     if problems.is_empty() {
         problems.extend(warnings.iter().map(String::as_str));
     }
-    let failed =
-        |problem| Finding::failed("rules", problem, "mend that, then run `toolahead doctor` again");
+    // A fresh clone is not trusted, and all else works there.
+    let failed = |problem: &str| match problem.contains("`toolahead trust`")
+        && policy.broken().is_none()
+    {
+        true => Finding::warning(
+            "rules",
+            problem,
+            "read toolahead.toml, and trust it if you want those rules",
+        ),
+        false => Finding::failed("rules", problem, "mend that, then run `toolahead doctor` again"),
+    };
     match problems.is_empty() && idle.is_empty() {
         true => vec![Finding::fine("rules", "read without a warning")],
         false => problems.into_iter().map(failed).chain(idle).collect(),

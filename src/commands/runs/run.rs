@@ -1,7 +1,9 @@
 //! `toolahead run`. Whatever goes wrong on our side, the command runs, and we say nothing.
 
-use std::ffi::OsString;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 
@@ -37,11 +39,22 @@ pub fn replay_or_run(project: Option<&Project>, argv: &[OsString]) -> ExitCode {
 /// In the words and with the statuses of a shell.
 fn cannot_start(argv: &[OsString], cause: &io::Error) -> ExitCode {
     let (why, code) = match cause.kind() {
+        ErrorKind::NotFound if is_there(&argv[0]) => {
+            ("cannot execute: the interpreter that it names is not found".to_owned(), 127)
+        }
         ErrorKind::NotFound => ("command not found".to_owned(), 127),
         _ => (cause.to_string(), 126),
     };
     eprintln!("toolahead: {}: {why}", printable(&argv[0].to_string_lossy()));
     ExitCode::from(code)
+}
+
+fn is_there(program: &OsStr) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    match program.as_encoded_bytes().contains(&b'/') {
+        true => Path::new(program).is_file(),
+        false => env::split_paths(&path).any(|folder| folder.join(program).is_file()),
+    }
 }
 
 fn ask(project: &Project, argv: &[OsString]) -> Option<Claim> {

@@ -41,6 +41,9 @@ impl Trial {
         let project = self.workspace.project()?;
         let (call, _) = shell_call(self.command.clone(), project.workspace())?;
         let policy = LoadedPolicy::load(&project).policy;
+        if let Some(cause) = policy.broken() {
+            bail!("{cause}");
+        }
         let sandbox = self.isolation.probe(&project, policy.isolation(self.isolation.isolation))?;
         let sandbox = sandbox.map_err(|why| anyhow!("there is no sandbox here: {why}"))?;
         let (run, mut reports) = sandbox.start(call, &policy, RunKind::Trial)?;

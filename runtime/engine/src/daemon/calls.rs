@@ -148,6 +148,7 @@ impl Calls {
                 streams: call.streams,
                 ..Call::clone(now)
             };
+            call.surroundings.output_files = made.call.surroundings.output_files;
         }
         call
     }

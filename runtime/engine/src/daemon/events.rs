@@ -33,6 +33,7 @@ impl Engine {
             EventKind::ToolStart { class: ToolClass::Shell { command, cwd }, .. } => {
                 self.refresh_policy();
                 let Ok(line) = shell::parse(command) else { return };
+                self.shell_call_starts(&line, cwd);
                 let segments = self.segments(&line, cwd);
                 let may_edit =
                     segments.is_empty() && self.policy.policy.declared(command).is_empty();
@@ -62,6 +63,7 @@ impl Engine {
                 if checks == 0 {
                     self.tell_predictor(Observation::Looked);
                 }
+                self.shell_call_ends();
                 self.shell_ended(checks > 0);
             }
             EventKind::ToolEnd { class: ToolClass::Edit { paths }, ok, .. } => {
@@ -83,13 +85,18 @@ impl Engine {
         self.claims.values().any(Claim::is_heavy)
     }
 
+    /// `None` unless its words are spelled out, and it runs in the workspace.
+    pub(super) fn check_in(&self, command: &Command, cwd: &Path) -> Option<Check> {
+        let argv = command.argv()?;
+        let dir = cwd.join(command.dir.as_ref()?).canonicalize().ok()?;
+        let dir = dir.strip_prefix(self.project.workspace()).ok()?.to_str()?.to_owned();
+        Some(Check { dir, argv })
+    }
+
     /// The commands of a line that may run ahead, in order.
     pub(super) fn segments(&self, line: &Line, cwd: &Path) -> Vec<(Check, Command)> {
         let segment = |command: &Command| {
-            let argv = command.argv()?;
-            let dir = cwd.join(command.dir.as_ref()?).canonicalize().ok()?;
-            let dir = dir.strip_prefix(self.project.workspace()).ok()?.to_str()?.to_owned();
-            let check = Check { dir, argv };
+            let check = self.check_in(command, cwd)?;
             let check = self.bare_check(&check).map_or(check, |(_, bare)| bare);
             self.admit(&check).ok()?;
             Some((check, command.clone()))

@@ -28,16 +28,20 @@ impl Engine {
             dir: call.cwd.display().to_string(),
             argv: call.argv.clone(),
         });
+        self.book_miss(&check, &miss, took);
+        let missed = Missed { tool: Tool::Bash, label: check.to_string(), origin, miss, took };
+        self.metrics.miss(self.started.elapsed(), missed);
+    }
+
+    /// For `why`, and for the totals that last.
+    pub(super) fn book_miss(&mut self, check: &Check, miss: &Miss, took: Duration) {
         let allowing = matches!(miss, Miss::NotAdmitted(_))
             .then(|| self.policy.policy.allowing(&check.argv, self.options.isolation));
         let remedy = allowing.flatten().map(|line| format!("To admit it: {line}"));
-        let remedy = remedy.or_else(|| remedy_for(&miss).map(str::to_owned));
+        let remedy = remedy.or_else(|| remedy_for(miss).map(str::to_owned));
         let sums = Sums { misses: 1, net_saved_s: -took.as_secs_f64(), ..Sums::default() };
-        self.books.add(Some(&check), sums);
-        self.books
-            .note_miss(MissRecord { remedy, ..record(&check, miss.kind(), miss.to_string()) });
-        let missed = Missed { tool: Tool::Bash, label: check.to_string(), origin, miss, took };
-        self.metrics.miss(self.started.elapsed(), missed);
+        self.books.add(Some(check), sums);
+        self.books.note_miss(MissRecord { remedy, ..record(check, miss.kind(), miss.to_string()) });
     }
 }
 

@@ -20,6 +20,7 @@ mod status;
 mod suspicion;
 mod timeouts;
 mod tuning;
+mod unadmitted;
 mod verifying;
 mod warm_gains;
 mod warming;
@@ -54,6 +55,7 @@ use self::recovery::{Probe, Recovery};
 use self::runs::{RunAhead, RunId};
 use self::sharing::Sharing;
 pub use self::tuning::Tuning;
+use self::unadmitted::Unadmitted;
 use self::warming::{Progress, Warming};
 use crate::metrics::Metrics;
 use crate::reads::{Gate, Reads};
@@ -163,6 +165,7 @@ pub struct Engine {
     generations: Generations,
     calls: Calls,
     chains: Chains,
+    unadmitted: Unadmitted,
     attendance: Attendance,
     sharing: Sharing,
     recovery: Recovery,
@@ -226,6 +229,7 @@ impl Engine {
             metrics: Metrics::default(),
             calls: Calls::default(),
             chains: Chains::default(),
+            unadmitted: Unadmitted::default(),
             runs: BTreeMap::new(),
             last_run: 0,
             claims: HashMap::new(),

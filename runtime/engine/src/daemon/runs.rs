@@ -154,7 +154,9 @@ impl Engine {
             }
             waiter.map(|waiter| waiter.send(Reply::Done));
         }));
-        tracing::info!("running ahead in generation {generation}: {}", masked(&check));
+        let ground = after.map(|earlier| format!(", after {}", masked(&self.runs[&earlier].check)));
+        let ground = ground.unwrap_or_default();
+        tracing::info!("running ahead in generation {generation}: {}{ground}", masked(&check));
         self.metrics.scheduled(Tool::Bash);
         self.losses.remove(&check);
         let session = self.attendance.latest(started);
