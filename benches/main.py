@@ -17,6 +17,7 @@ import clone
 import effects
 import loops
 import overhead
+import projects
 import recheck
 import report
 import scale
@@ -59,9 +60,14 @@ PARTS = {
     "services": Part("a pre-warmed Next.js page", standalone.dev_server, standalone.next_app),
     "reads": Part("reads ahead, on a slow and a local disk", standalone.reads, standalone.slow_fs),
     "verify": Part("1,000 calls in verify mode; only if named", verify.measure, verify.prepare),
+    "projects": Part(
+        "12 published projects through the agents; only if named",
+        projects.measure,
+        projects.prepare,
+    ),
     "recheck": Part("a first session's second check; only if named", recheck.measure),
 }
-USUAL = [name for name in PARTS if name not in ("recheck", "verify")]
+USUAL = [name for name in PARTS if name not in ("projects", "recheck", "verify")]
 
 
 def arguments() -> argparse.Namespace:
@@ -71,7 +77,7 @@ def arguments() -> argparse.Namespace:
         epilog="parts:\n" + "\n".join(f"  {name:10}{part.about}" for name, part in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all but two")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all but three")
     parser.add_argument("--quick", action="store_true", help="few rounds and small sizes")
     parser.add_argument("--out", type=Path, default=REPOSITORY / "target/benches", metavar="DIR")
     parsed = parser.parse_args()

@@ -5,127 +5,21 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 from agents.driver import Agent, Claude, Codex, Desk
 from agents.script import Script, Shell, Step
-from contenders import TOOLS, fixture
+from contenders import FIXTURES, TOOLS, fixture
 from figures import OURS, Row
 from loops import LEAD
-from suites import CARGO, NPM, PYTEST
+from published import DEBIAN_PACKAGES, PROJECTS, Project
 from task import User
 
-
-@dataclass(frozen=True)
-class Project:
-    name: str
-    folder: Callable[[], Path]
-    checks: tuple[str, ...]
-    """The agent joins them with `&&`."""
-    source: str
-    line: str
-    """A whole line of the source, in which the edit puts `wrong` for `right`."""
-    right: str
-    wrong: str
-    set_up: str = ""
-
-
-def fetch_debian(package: str, root: Path) -> None:
-    """Unpacks the upstream archive of a source package, with lists of its own to find it."""
-    wanted = ["--format", "deb-src $(REPO_URI) $(RELEASE) main", "Created-By: Packages"]
-    known = subprocess.check_output(["apt-get", "indextargets", *wanted], text=True).splitlines()
-    with tempfile.TemporaryDirectory() as name:
-        Path(name, "lists/partial").mkdir(parents=True)
-        Path(name, "sources.list").write_text("\n".join({it for it in known if "debian" in it}))
-        folders = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "lists/partial"}
-        folders |= {"State::Lists": "lists", "Cache": ""}
-        apt = ["apt-get", "-qq", *(f"-oDir::{key}={name}/{it}" for key, it in folders.items())]
-        for words in (["update"], ["source", "--download-only", package]):
-            subprocess.run([*apt, *words], cwd=name, check=True)
-        (archive,) = Path(name).glob("*.orig.tar.*z")
-        subprocess.run(["tar", "-xf", archive, "--strip-components=1"], cwd=root, check=True)
-
-
-def debian(package: str) -> Callable[[], Path]:
-    return partial(fixture, package.partition("=")[0], partial(fetch_debian, package))
-
-
-PROJECTS = [
-    Project(
-        PYTEST.name,
-        PYTEST.folder,
-        ("python3 -m pytest -q",),
-        "sqlparse/utils.py",
-        "        val = val[1:-1]",
-        "1:-1",
-        "1:",
-    ),
-    Project(
-        NPM.name,
-        NPM.folder,
-        ("npm test",),
-        "index.js",
-        "\tif ((/^0x[0-9a-f]+$/i).test(x)) { return true; }",
-        "true",
-        "false",
-    ),
-    Project(
-        CARGO.name,
-        CARGO.folder,
-        ("cargo test",),
-        "src/eval.rs",
-        "        Op::Tilde => matches_tilde(cmp, ver),",
-        "matches_tilde",
-        "!matches_tilde",
-        "cargo test",
-    ),
-    Project(
-        "pflag 1.0.6",
-        debian("golang-github-spf13-pflag=1.0.6~git20210604-d5e0c0615ace-1"),
-        ("go test -vet=off ./...",),
-        "bool.go",
-        "\t*b = boolValue(v)",
-        "(v)",
-        "(!v)",
-        "go test -vet=off ./...",
-    ),
-    Project(
-        "cJSON 1.7.15",
-        debian("cjson=1.7.15-1+deb12u4"),
-        ("cmake --build build", "ctest --test-dir build"),
-        "cJSON.c",
-        "    return (item->type & 0xFF) == cJSON_NULL;",
-        "== cJSON_NULL",
-        "!= cJSON_NULL + 0",
-        "cmake -B build -G Ninja && cmake --build build",
-    ),
-    Project(
-        "TinyXML-2 9.0.0",
-        debian("tinyxml2=9.0.0+dfsg-3.1"),
-        ("make test",),
-        "tinyxml2.cpp",
-        'const char* XMLUtil::writeBoolTrue  = "true";',
-        "true",
-        "yes",
-        "mkdir -p resources/out && make xmltest",
-    ),
-    Project(
-        "Mustache 1.1.1",
-        debian("ruby-mustache=1.1.1-2"),
-        ("ruby -Ilib test/mustache_test.rb",),
-        "lib/mustache.rb",
-        "    self.escapeHTML(value.to_s)",
-        "self.escapeHTML",
-        "String",
-        # Its coverage report needs a gem that Ruby does not come with.
-        "sed -i '/^require .simplecov/,/^end/d' test/helper.rb",
-    ),
-]
+ORDINARY_USER = 54321
 
 # How agents spell a check, in public traces.
 SPELLINGS = ["{}", "{} 2>&1 | tail -20", "timeout 300 {}", "{} 2>&1"]
@@ -146,27 +40,75 @@ SITTINGS = [
 ]
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Of the checks that were seen before."""
+
+    project: Project
+    repeats: int
+    hits: int
+    saved: float
+
+
+def link_rust(folder: Path) -> None:
+    """Root's home, where rustup keeps it, is closed to an ordinary user."""
+    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    subprocess.run(["cp", "-al", f"{sysroot}/.", folder], check=True)
+
+
 def prepare(quick: bool) -> None:
+    if subprocess.run(
+        ["dpkg", "--status", *DEBIAN_PACKAGES], capture_output=True, check=False
+    ).returncode:
+        install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", "--no-upgrade"]
+        subprocess.run([*install, *DEBIAN_PACKAGES], check=True)
+    fixture("rust", link_rust)
     for project in PROJECTS:
         project.folder()
 
 
+def leave_root() -> None:
+    if os.geteuid() == 0:
+        os.setgroups([])
+        os.setgid(ORDINARY_USER)
+        os.setuid(ORDINARY_USER)
+
+
 def measure(quick: bool) -> Iterator[Row]:
-    for sitting in SITTINGS[: 1 if quick else None]:
-        for project in PROJECTS:
-            yield play(project, sitting, edits=4 if quick else 8)
+    hits: dict[str, list[Tally]] = {}
+    with ProcessPoolExecutor(1, initializer=leave_root) as user:
+        for sitting in SITTINGS[: 1 if quick else None]:
+            for project in PROJECTS:
+                edits = 2 if quick else 4 if sitting.verifies else 8
+                row, tally = user.submit(play, project, sitting, edits).result()
+                hits.setdefault(project.ecosystem, []).extend([tally] if tally else [])
+                yield row
+    for ecosystem, tallies in hits.items():
+        yield share(f"Checks seen before that hit: {ecosystem}", tallies, 0, 90)
+    everything = [tally for tallies in hits.values() for tally in tallies]
+    firsts = sum(len(tally.project.checks) for tally in everything)
+    yield share("All checks that hit", everything, firsts, 75)
+
+
+def share(name: str, tallies: list[Tally], firsts: int, target: int) -> Row:
+    hits, calls = sum(it.hits for it in tallies), firsts + sum(it.repeats for it in tallies)
+    note = f"{hits} of {calls}; saved {sum(it.saved for it in tallies):.0f} s"
+    percent = 100 * hits / calls
+    return Row(name, "%", {OURS: [percent]}, f"{target}%", percent >= target, note)
 
 
 def move_in(desk: Desk, project: Project) -> None:
     shutil.copytree(project.folder(), desk.project, symlinks=True, dirs_exist_ok=True)
-    found = [Path(it).parent for it in map(shutil.which, ("cargo", "go")) if it]
-    desk.env["PATH"] += "".join(f":{it}" for it in [TOOLS / "conda/bin", *found])
-    desk.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
+    tools = [TOOLS / "python/bin", TOOLS / "node/node_modules/.bin", TOOLS / "conda/bin"]
+    desk.env["PATH"] = ":".join(
+        map(str, [desk.bin, *tools, FIXTURES / "rust/bin", "/usr/bin:/bin"])
+    )
+    del desk.env["TOOLAHEAD_GIVE_WAY"]
     # The agents' sandboxes let a command write only the workspace and temp.
     desk.env["GOCACHE"] = str(desk.project / ".cache/go")
     (desk.home / ".bash_profile").write_text(f"export PATH={shlex.quote(desk.env['PATH'])}\n")
-    (desk.project / ".git/info/exclude").write_text("build\n.cache\n")
-    desk.run("sh", "-c", project.set_up)
+    (desk.project / ".git/info/exclude").write_text("build\n.cache\n.m2\ntarget\n")
+    desk.run("sh", "-ec", project.set_up)
 
 
 def script(user: User, project: Project, edits: int) -> Script:
@@ -180,7 +122,7 @@ def script(user: User, project: Project, edits: int) -> Script:
     return steps
 
 
-def play(project: Project, sitting: Sitting, edits: int) -> Row:
+def play(project: Project, sitting: Sitting, edits: int) -> tuple[Row, Tally | None]:
     with Desk.temporary() as desk:
         move_in(desk, project)
         if sitting.verifies:
@@ -200,9 +142,12 @@ def play(project: Project, sitting: Sitting, edits: int) -> Row:
         verified, differed = stats["verified"], stats["verify_differences"]
         note = f"{verified} of {repeats} repeated checks compared"
         met = verified > 0 and differed == 0
-        return Row(f"Calls that differ: {what}", "", {OURS: [differed]}, "0", met, note)
-    hits, saved = stats["hits"], stats["net_saved_s"]
-    note = f"{hits} of {repeats}; saved {saved:.1f} s; unused runs took {stats['wasted_s']:.1f} s"
-    met = hits >= 0.9 * repeats and saved >= 0
-    share = {OURS: [100 * hits / repeats]}
-    return Row(f"Repeated checks that hit: {what}", "%", share, "90%, and no net loss", met, note)
+        return Row(f"Calls that differ: {what}", "", {OURS: [differed]}, "0", met, note), None
+    first_line_ended = records[0]["age_s"] - first.seconds - 2
+    hits = repeats - sum(record["age_s"] < first_line_ended for record in records)
+    saved = stats["net_saved_s"]
+    if not hits <= stats["hits"] < hits + len(project.checks):
+        raise RuntimeError(f"{what}: some calls never reached the daemon: {stats}")
+    note = f"{hits} of {repeats} hit; unused runs took {stats['wasted_s']:.1f} s"
+    row = Row(f"Saved: {what}", "s", {OURS: [saved]}, "no net loss", saved >= 0, note)
+    return row, Tally(project, repeats, hits, saved)

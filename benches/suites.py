@@ -46,9 +46,9 @@ def unpack(root: Path, *download: str | Path) -> None:
         subprocess.run(["tar", "-xf", archive, "--strip-components=1"], cwd=root, check=True)
 
 
-def fetch_sqlparse(root: Path) -> None:
+def fetch_from_pypi(package: str, version: str, root: Path) -> None:
     pip = TOOLS / "python/bin/pip"
-    unpack(root, pip, "download", "--no-deps", "--no-binary", "sqlparse", "sqlparse==0.5.3")
+    unpack(root, pip, "download", "--no-deps", "--no-binary", package, f"{package}=={version}")
 
 
 def fetch_crate(crate: str, version: str, root: Path) -> None:
@@ -66,8 +66,8 @@ def fetch_crate(crate: str, version: str, root: Path) -> None:
     write_files(root, {".cargo/config.toml": vendored.stdout.decode(), ".gitignore": "target\n"})
 
 
-def fetch_minimist(root: Path) -> None:
-    unpack(root, "npm", "pack", "--silent", "minimist@1.2.8")
+def fetch_with_tape(release: str, root: Path) -> None:
+    unpack(root, "npm", "pack", "--silent", release)
     # Its own `npm test` also lints, and audits over the network.
     package = json.loads((root / "package.json").read_text())
     package.update(scripts={"test": "tape 'test/**/*.js'"}, devDependencies={"tape": "5.9.0"})
@@ -127,7 +127,11 @@ func Steps(n int) (count int) {
 }
 
 PYTEST = Suite(
-    "sqlparse 0.5.3", "python3 -m pytest -q", "sqlparse/utils.py", "EDIT = {}", fetch_sqlparse
+    "sqlparse 0.5.3",
+    "python3 -m pytest -q",
+    "sqlparse/utils.py",
+    "EDIT = {}",
+    partial(fetch_from_pypi, "sqlparse", "0.5.3"),
 )
 CARGO = Suite(
     "semver 1.0.23",
@@ -136,7 +140,9 @@ CARGO = Suite(
     "const _: u64 = {};",
     partial(fetch_crate, "semver", "1.0.23"),
 )
-NPM = Suite("minimist 1.2.8", "npm test", "index.js", "void {};", fetch_minimist)
+NPM = Suite(
+    "minimist 1.2.8", "npm test", "index.js", "void {};", partial(fetch_with_tape, "minimist@1.2.8")
+)
 VITEST_SUITE = Suite("generated vitest", "vitest run", "steps.ts", "void {};", generate_vitest)
 GO_SUITE = Suite(
     "generated go",

@@ -121,7 +121,13 @@ impl Predictor {
                     history.admit(later);
                 }
             }
-            Observation::Ran { check, ok, wall } => session.ran(now, &check, ok, wall, history),
+            Observation::Ran { check, ok, wall } => {
+                // With no change before it, a quick first call may just have had nothing to build.
+                let is_telling = session.changed_since_check
+                    || history.record(&check).is_some_and(|record| record.calls > 0);
+                let wall = wall.filter(|wall| is_telling || *wall >= self.settings.min_command);
+                session.ran(now, &check, ok, wall, history);
+            }
             Observation::Failed(test) => {
                 let check = session.checked[0].and_then(|(id, _)| history.by_id(id));
                 session.failure = check.map(|record| (record.check.clone(), test));

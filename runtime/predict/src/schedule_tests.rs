@@ -79,10 +79,22 @@ fn a_call_made_once_runs_ahead_after_the_next_change_and_not_before() {
 }
 
 #[test]
+fn a_first_call_that_had_nothing_to_build_is_not_taken_for_a_quick_one() {
+    let mut desk = Desk::default();
+    desk.ran("make", 0.01);
+    desk.edit("a.c");
+    assert_eq!(desk.starts(ONE_SLOT), ["make"]);
+    desk.ran("make", 0.01);
+    desk.edit("a.c");
+    assert_eq!(desk.starts(ONE_SLOT), [""; 0]);
+}
+
+#[test]
 fn quick_and_refused_calls_do_not_run_ahead_or_hide_the_others() {
     let mut desk = Desk::default();
-    desk.ran("pytest", 2.0);
+    desk.edit("a.py");
     desk.ran("ruff", 0.1);
+    desk.ran("pytest", 2.0);
     desk.ran("denied", 2.0);
     desk.edit("a.py");
     assert_eq!(desk.starts(THREE_SLOTS), ["pytest"]);
