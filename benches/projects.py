@@ -136,6 +136,7 @@ def play(project: Project, sitting: Sitting, edits: int) -> tuple[Row, Tally | N
         raise RuntimeError(f"{project.name} must pass, then fail:\n{first.output}\n{red.output}")
     for record in records:
         print(f"{project.name}: {shlex.join(record['argv'])}: {record['reason']}", flush=True)
+        print(record["excerpt"] or "", end="")
 
     what, repeats = f"{project.name}, {sitting.name}", edits * len(project.checks)
     if sitting.verifies:

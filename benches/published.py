@@ -18,6 +18,7 @@ DEBIAN_PACKAGES = [
     "libsurefire-java",
     "maven",
     "php-cli",
+    "php-doctrine-deprecations",
     "phpunit",
     "ruby",
 ]
@@ -75,7 +76,8 @@ mvn -o -B test"""
 
 # What Composer would write.
 AUTOLOAD = r"""mkdir vendor; cat > vendor/autoload.php <<'END'
-<?php spl_autoload_register(function ($class) {
+<?php require 'Doctrine/Deprecations/autoload.php';
+spl_autoload_register(function ($class) {
     $folder = str_starts_with($class, 'Doctrine\\Tests') ? 'tests' : 'src';
     $file = __DIR__ . "/../$folder/" . substr(strrchr($class, '\\'), 1) . '.php';
     if (str_contains($class, 'Lexer') && is_file($file)) require $file;
@@ -102,6 +104,8 @@ PROJECTS = [
         "\tif ((/^0x[0-9a-f]+$/i).test(x)) { return true; }",
         "true",
         "false",
+        # npm looks for an update of itself once a week.
+        "npm test",
     ),
     Project(
         CARGO.name,

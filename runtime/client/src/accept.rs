@@ -10,7 +10,7 @@ use std::time::Instant;
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
-use toolahead_model::{Asked, Call, FileKind, Miss, Origin, Prepared, Stream, Timestamp};
+use toolahead_model::{Asked, Call, FileKind, Miss, Origin, Prepared, Stream, Streams, Timestamp};
 use toolahead_replay::{Failed, HeldLocks, Journals, Times, manifest};
 use toolahead_snapshot::Rights;
 use toolahead_store::{Door, Project};
@@ -48,7 +48,13 @@ impl Caller<'_> {
         let turn = lock_within(&Door::of(self.project).claim_lock(), PATIENCE)
             .map_err(|_| Miss::Busy("the workspace, by another replay,".to_owned()))?;
         let unreadable = |cause| Miss::SandboxFailed(format!("{}: {cause}", manifest.display()));
-        let prepared = manifest::load(manifest).map_err(unreadable)?;
+        let mut prepared = manifest::load(manifest).map_err(unreadable)?;
+        if self.call.streams == Streams::Merged {
+            if prepared.output.must_stay_apart {
+                return Err(Miss::CallDiffers(Streams::IN_WORDS.to_owned()));
+            }
+            prepared.output.chunks.iter_mut().for_each(|chunk| chunk.0 = Stream::Stdout);
+        }
         let replay =
             Replay::new(prepared.status, prepared.wall, &prepared.output).map_err(unreadable)?;
         check_network(&prepared)?;

@@ -33,7 +33,13 @@ fn cpus() -> Vec<usize> {
 /// An agent's sandbox keeps its commands from creating certain files, by mounting empty ones there.
 pub(crate) fn placeholders(workspace: &Path) -> Vec<Foreseen> {
     let mut mounted = toolahead_fs::mount_points();
-    mounted.retain(|path| path.starts_with(workspace));
+    let temps = [PathBuf::from("/tmp"), std::env::temp_dir()];
+    let is_in_temp = |path: &Path| temps.iter().any(|temp| path.parent() == Some(temp));
+    // Codex's are read-only, unlike a volume that a container has mounted there.
+    let is_closed = |path: &Path| {
+        toolahead_fs::stamp(path).is_ok_and(|it| it.is_some_and(|it| it.mode & 0o222 == 0))
+    };
+    mounted.retain(|path| path.starts_with(workspace) || is_in_temp(path) && is_closed(path));
     mounted.sort();
     mounted.dedup();
     let if_empty = |path: PathBuf| {

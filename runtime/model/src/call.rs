@@ -22,6 +22,11 @@ pub enum Streams {
     Separate,
 }
 
+impl Streams {
+    /// How a miss names it.
+    pub const IN_WORDS: &str = "the stream layout (2>&1)";
+}
+
 /// One of the caller's `ulimit` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimit {
@@ -90,7 +95,7 @@ impl Call {
         let (these, those) = (&self.surroundings, &other.surroundings);
         let groups = |it: &Surroundings| (it.groups.clone(), it.maps_one_user);
         let differences = [
-            (self.streams != other.streams, "the stream layout (2>&1)"),
+            (self.streams != other.streams, Streams::IN_WORDS),
             (self.umask != other.umask, "the umask"),
             (self.descriptors != other.descriptors, "the descriptors that it inherits"),
             (self.ignored_signals != other.ignored_signals, "the signals that it ignores"),

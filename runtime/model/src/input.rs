@@ -93,7 +93,7 @@ impl Listing {
     }
 }
 
-/// An empty entry that a caller has in the workspace only for the length of its call.
+/// An empty entry that a caller has in the workspace or temp only for the length of its call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Foreseen {
     #[serde(with = "raw_path")]

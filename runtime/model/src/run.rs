@@ -91,6 +91,9 @@ pub struct Output {
     pub file: PathBuf,
     /// The stream and length of each stretch of `file`.
     pub chunks: Vec<(Stream, u64)>,
+    /// The streams were separate, and cannot be merged as `2>&1` would have: both had output
+    /// waiting at once, so its order is not known, or the run asked what they are.
+    pub must_stay_apart: bool,
 }
 
 impl Output {

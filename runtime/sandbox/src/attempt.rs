@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use toolahead_model::{Effect, Foreseen, Input, Location, Prepared, Taint, Usage};
+use toolahead_model::{Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Usage};
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
 use toolahead_snapshot::{changed_input, snapshot_hash};
@@ -71,7 +71,7 @@ impl Attempt<'_> {
         {
             return Ok((ending, None));
         }
-        let (evidence, output) = (job.host.evidence, executed.watched.output);
+        let (evidence, mut output) = (job.host.evidence, executed.watched.output);
         let mut record = findings.record();
         let outcome = record.conclude(record::Ending {
             changes,
@@ -83,6 +83,8 @@ impl Attempt<'_> {
         let (mut inputs, foreseen, asked) =
             (record.inputs(), record.foreseen().to_vec(), record.asked.clone());
         drop(record);
+        output.must_stay_apart |=
+            asked.output_files.is_some() && job.call.streams == Streams::Separate;
         let outcome = match outcome.step("collect the effects") {
             Ok(outcome) => outcome,
             Err(failure) => {

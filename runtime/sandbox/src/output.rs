@@ -61,7 +61,14 @@ impl Source {
 
     /// For a file, which `poll` would call readable at any time: whether it has grown.
     pub fn has_grown(&self) -> Option<bool> {
-        self.taken.map(|taken| self.end.metadata().is_ok_and(|now| now.len() > taken))
+        self.taken.map(|_| self.waiting().is_ok_and(|bytes| bytes > 0))
+    }
+
+    fn waiting(&self) -> io::Result<u64> {
+        match self.taken {
+            Some(taken) => Ok(self.end.metadata()?.len().saturating_sub(taken)),
+            None => Ok(rustix::io::ioctl_fionread(&self.end)?),
+        }
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -80,14 +87,20 @@ pub struct Capture {
 
 impl Capture {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let output = Output { file: path.to_owned(), chunks: Vec::new() };
+        let output = Output { file: path.to_owned(), ..Output::default() };
         let order = File::create(Output::order_of(path))?;
         Ok(Self { file: File::create(path)?, order, output, length: 0, buffer: vec![0; 1 << 16] })
     }
 
-    /// Takes some of what `source` holds, and says whether it is still open.
-    pub fn take(&mut self, source: &mut Source, limit: u64) -> io::Result<bool> {
-        let count = source.read(&mut self.buffer)?;
+    /// Takes some of what one of the `sources` holds, and says whether that is still open.
+    pub fn take(&mut self, sources: &mut [Source], index: usize, limit: u64) -> io::Result<bool> {
+        // These bytes came before all that is to come, if the other stream has none after this look.
+        let waiting = sources[index].waiting()?.min(self.buffer.len() as u64) as usize;
+        if let [one, other] = &*sources {
+            self.output.must_stay_apart |= waiting > 0 && [other, one][index].waiting()? > 0;
+        }
+        let source = &mut sources[index];
+        let count = source.read(&mut self.buffer[..waiting.max(1)])?;
         if self.length <= limit && count > 0 {
             self.file.write_all(&self.buffer[..count])?;
             wire::send(&mut self.order, &(source.stream, count as u64))?;

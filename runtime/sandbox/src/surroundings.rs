@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
 
-use toolahead_model::{Call, FileKind, Foreseen, ViewKind};
+use toolahead_model::{Call, Evidence, FileKind, Foreseen, ViewKind};
 
 use crate::job::{Failure, Job, Step};
 
@@ -24,7 +25,10 @@ pub fn foreseen(job: &Job) -> Vec<Foreseen> {
             }
             Err(_) => false,
         };
-        let folder = entry.path.parent().filter(|it| it.starts_with(&job.workspace));
+        let folder = entry
+            .path
+            .parent()
+            .filter(|it| it.starts_with(&job.workspace) || is_private_temp(job, it));
         is_vacant
             && folder
                 .is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it && real.is_dir()))
@@ -39,8 +43,16 @@ pub fn foreseen(job: &Job) -> Vec<Foreseen> {
     job.call.surroundings.foreseen.iter().filter(is_wanted).map(as_shown).collect()
 }
 
+/// A mount in it may keep an overlay off it.
+fn is_private_temp(job: &Job, folder: &Path) -> bool {
+    let temps = [Some("/tmp"), job.call.env.get("TMPDIR").map(String::as_str)];
+    job.host.evidence == Evidence::Traced
+        && temps.into_iter().flatten().any(|temp| folder == Path::new(temp))
+        && !toolahead_fs::mount_points().iter().any(|it| it.starts_with(folder) && it != folder)
+}
+
 /// Makes `entry` at `path`, which is in a view.
-pub fn make_empty(entry: &Foreseen, path: &std::path::Path) -> io::Result<()> {
+pub fn make_empty(entry: &Foreseen, path: &Path) -> io::Result<()> {
     let made = match entry.kind {
         FileKind::Directory => std::fs::create_dir(path),
         _ => File::create_new(path).map(drop),

@@ -59,7 +59,7 @@ impl Watchdog<'_> {
         loop {
             let (ended, ordered, readable) = self.wait()?;
             for index in readable.iter().rev() {
-                if !capture.take(&mut self.sources[*index], self.limits.output_bytes)? {
+                if !capture.take(&mut self.sources, *index, self.limits.output_bytes)? {
                     self.sources.remove(*index);
                 }
             }

@@ -81,9 +81,21 @@ fn a_resource_limit(host: &Host) {
 }
 
 fn the_stream_layout_and_order(host: &Host) {
-    let script = "for i in $(seq 200); do echo o$i; echo e$i >&2; done";
-    told_apart(host, script, T, "@ ./t.sh 2>&1");
-    told_apart(host, script, T, "@ ./t.sh 2>&1 | cat");
+    differential(host, |play| {
+        // Too quick for anyone to see which stream each line came after.
+        prepare(play, "", r#"for i in $(seq $1); do echo o$i; echo e$i >&2; done; echo end"#);
+        for merged in ["@ ./t.sh N 2>&1", "@ ./t.sh N 2>&1 | cat"] {
+            let merged = |count| merged.replace('N', count);
+            play.ahead("@ ./t.sh 0");
+            assert_eq!(play.hit(&merged("0")).out(), "end\n");
+            play.ahead("@ ./t.sh 2000");
+            play.miss(&merged("2000"));
+            play.ahead(&merged("2000"));
+            play.hit(&merged("2000"));
+            play.ahead(&merged("0"));
+            play.miss("@ ./t.sh 0");
+        }
+    });
 }
 
 fn streams_opened_by_name(host: &Host) {

@@ -14,7 +14,7 @@ use super::text;
 const LONGEST_TEXT: u64 = 16 << 20;
 
 /// Files and folders in which tools keep times, inode numbers or random names.
-const BOOKKEEPING: [&str; 15] = [
+const BOOKKEEPING: [&str; 18] = [
     ".cache",
     ".coverage",
     ".eslintcache",
@@ -25,11 +25,14 @@ const BOOKKEEPING: [&str; 15] = [
     ".ninja_deps",
     ".ninja_log",
     ".nx",
+    ".phpunit.cache",
+    ".phpunit.result.cache",
     ".pytest_cache",
     ".ruff_cache",
     ".vite",
     "Testing",
     "incremental",
+    "surefire-reports",
 ];
 
 /// Each as a sentence that begins with its path.

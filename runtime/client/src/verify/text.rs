@@ -15,10 +15,12 @@ static COLOURS: LazyLock<Regex> =
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T|\b)",
-        r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?|\.[0-9]+)\b",
+        r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?|\.[0-9]+)Z?\b",
         // With its brackets, since mocha and jest print only the slow ones.
-        r"[(\[]?\b([0-9]+([.,][0-9]+)? ?(ns|µs|us|ms|s|secs?|seconds?|m|mins?|minutes?|h) ?)+\b[)\]]?",
-        r#"\b[A-Za-z_]*([Tt]ime|[Dd]uration|[Ee]lapsed|[Ss]eed|pid|PID)[A-Za-z_]*"?[=: ] *"?[0-9][0-9.e-]*"#,
+        r"[(\[]?\b([0-9]+([.,][0-9]+)? ?(ns|µs|us|ms|s|secs?|(milli-?)?seconds?|m|mins?|minutes?|h) ?)+\b[)\]]?",
+        r#"\b[A-Za-z_]*([Tt]ime|[Dd]uration|[Ee]lapsed|[Ss]eed|pid|PID)[A-Za-z_]*"?[=: ] *"?[0-9][0-9.:e-]*"#,
+        // A rate, the number of one of Rust's threads, and ninja's count of the steps that have ended.
+        r"\b[0-9.]+ ?[A-Za-z]*/s\b|' \([0-9]+\) (panicked|has)|^\[[0-9]+/[0-9]+\]",
         r"\b0x[0-9a-f]{6,}\b|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
         r#"/(tmp|var/folders)/[^ \t"']+"#,
     ];
@@ -29,6 +31,10 @@ static VARYING: LazyLock<Regex> = LazyLock::new(|| {
 fn steady(line: &str) -> String {
     let line = COLOURS.replace_all(line, "");
     let mut characters: Vec<char> = VARYING.replace_all(&line, "").trim().chars().collect();
+    // One mark for each test, which may run in any order.
+    if characters.iter().all(|mark| ".EFSsx".contains(*mark)) {
+        characters.sort_unstable();
+    }
     characters.dedup_by(|next, last| next == last && " \t=-_".contains(*last));
     characters.into_iter().collect()
 }
@@ -78,6 +84,13 @@ mod tests {
             ("ok  \tpkg\t0.004s\nFinished in 1m 02s", "ok  \tpkg\t1.2s\nFinished in 58.1s"),
             ("✔ adds", "✔ adds \x1b[31m(112\x1b[2mms)\x1b[0m"),
             ("test a ... ok\ntest b ... ok\n", "test b ... ok\ntest a ... ok\n"),
+            ("..F.\n[2/9] Building a.o", ".F..\n[3/9] Building a.o"),
+            ("thread 'a' (24880) panicked at", "thread 'a' (328) panicked at"),
+            ("Time: 00:01.797, 91.2 runs/s", "Time: 00:02.031, 1040.7 runs/s"),
+            (
+                "2818.600 milli-seconds, 2026-12-29T19:48:06Z",
+                "90.1 milli-seconds, 2026-12-29T19:48:25Z",
+            ),
             ("Start at  23:59:58", "Start at  00:00:03"),
             (
                 "<Box at 0x7f01a2b3c4d0> in /tmp/pytest-3/a",
@@ -99,6 +112,7 @@ mod tests {
             ("2 passed", "3 passed"),
             ("5 skipped", "6 skipped"),
             ("a\na\n", "a\n"),
+            ("..F.", "...."),
             ("a.ts:10:15", "a.ts:12:15"),
         ];
         for (ahead, real) in pairs {

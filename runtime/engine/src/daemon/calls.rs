@@ -22,6 +22,18 @@ struct Made {
     /// The caller's setting at the time; what the call has beyond it is the call's own.
     setting: Option<Arc<Call>>,
     at: Instant,
+    layout: Layout,
+}
+
+/// The streams that a check's next run is to have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    /// Every call has merged them.
+    Merged,
+    /// A call had them so, and such a run can serve one that merges them too.
+    Separate,
+    /// That has failed.
+    OfTheLastCall,
 }
 
 #[derive(Default)]
@@ -87,7 +99,16 @@ impl Calls {
             self.made.remove(&oldest);
         }
         let setting = self.setting(origin).cloned();
-        self.made.insert(check, Made { call, origin, setting, at: Instant::now() });
+        let layout =
+            match (self.made.get(&check).map_or(Layout::Merged, |it| it.layout), call.streams) {
+                (Layout::Merged, Streams::Separate) => Layout::Separate,
+                (layout, _) => layout,
+            };
+        self.made.insert(check, Made { call, origin, setting, at: Instant::now(), layout });
+    }
+
+    pub fn could_not_merge(&mut self, check: &Check) {
+        self.made.get_mut(check).into_iter().for_each(|made| made.layout = Layout::OfTheLastCall);
     }
 
     pub fn can_make(&self, check: &Check) -> bool {
@@ -132,6 +153,9 @@ impl Calls {
     /// A new agent session brings new variables; a call keeps only what it had set itself.
     fn in_present_setting(&self, made: &Made) -> Call {
         let mut call = made.call.clone();
+        if made.layout == Layout::Separate {
+            call.streams = Streams::Separate;
+        }
         if let (Some(then), Some(now)) = (&made.setting, self.setting(made.origin))
             && !Arc::ptr_eq(then, now)
         {

@@ -4,7 +4,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use toolahead_fs::mentions;
-use toolahead_model::{Call, Check, Miss, Offer, Origin, Reply, Verdict};
+use toolahead_model::{Call, Check, Miss, Offer, Origin, Reply, Streams, Verdict};
 use toolahead_policy::Admission;
 use toolahead_predict::Observation;
 use toolahead_store::{Fate, Sums};
@@ -147,9 +147,12 @@ impl Engine {
         let is_late = run.is_in_progress()
             && run.purpose == Purpose::Guess
             && !self.predictor.worth_joining(&check, run.started.elapsed());
+        // Its client merges the streams, if the result allows that.
+        let may_merge = run.finished.is_some() && run.call.streams == Streams::Separate;
+        let streams = if may_merge { Streams::Separate } else { call.streams };
         let Some(miss) = run
             .call
-            .difference(call)
+            .difference(&Call { streams, ..call.clone() })
             .map(Miss::CallDiffers)
             .or(is_late.then_some(Miss::NotWorthJoining))
             .or_else(|| self.keeps_to(run, self.claims.get(&id)?.timeout?).err())
@@ -323,6 +326,12 @@ impl Engine {
     fn miss(&mut self, id: ClaimId, miss: Miss) {
         let Some(claim) = self.claims.get_mut(&id) else { return };
         let _ = claim.reply.send(Reply::Miss(miss.clone()));
+        if let Some(check) = &claim.check
+            && claim.call.streams == Streams::Merged
+            && matches!(&miss, Miss::CallDiffers(what) if what == Streams::IN_WORDS)
+        {
+            self.calls.could_not_merge(check);
+        }
         // A client does not stay to report on a command that is no check.
         let is_watched = claim.want == Want::Replay && claim.check.is_some();
         claim.stage = if is_watched { Stage::RunningNormally } else { Stage::Over };

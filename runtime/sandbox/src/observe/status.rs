@@ -124,6 +124,7 @@ impl Stop<'_> {
         if shown.is_folder() {
             status.stx_blocks = live.stx_blocks;
         } else if self.scene.has_namespaces
+            && self.record[id].class() == Class::Exact
             && live.stx_blocks * 512 + u64::from(live.stx_blksize) < live.stx_size
             && status.stx_blocks != live.stx_blocks
         {
