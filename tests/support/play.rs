@@ -54,6 +54,7 @@ const BEYOND_A_CLONE: &[&str] = &[
     "known caches: /tmp/",
     "known caches: /dev/shm/",
     "the sandbox denied a lock on",
+    "the sandbox denied root's rights over",
     "the sandbox denied clone",
     "the sandbox denied msgget",
     "the sandbox denied shmget",

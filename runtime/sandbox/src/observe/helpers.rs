@@ -56,8 +56,9 @@ impl Stop<'_> {
     pub(super) fn dead_address(&self, target: Target, kind: FileKind) -> Option<Errno> {
         let node = &self.record[target.id];
         let path = node.helper_path().filter(|it| it.is_address && node.is_apart())?;
-        if target.found() != Some(kind) || node.is_touched() || !self.record.is_in_place(target.id)
-        {
+        // A live socket stays dead while its removal is under way.
+        let is_ours = node.is_touched() && (kind != FileKind::Socket || node.origin().is_none());
+        if target.found() != Some(kind) || is_ours || !self.record.is_in_place(target.id) {
             return None;
         }
         self.scene.helpers.borrow_mut().sought.insert(path.helper);
