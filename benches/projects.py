@@ -21,8 +21,17 @@ from task import User
 
 ORDINARY_USER = 54321
 
-# How agents spell a check, in public traces.
-SPELLINGS = ["{}", "{} 2>&1 | tail -20", "timeout 300 {}", "{} 2>&1"]
+# How agents spell a check in public traces, where one call in nine has other streams than the last.
+SPELLINGS = [
+    "{}",
+    "timeout 300 {}",
+    "{}",
+    "{} 2>&1 | tail -20",
+    "timeout 120 {} 2>&1 | tail -40",
+    "{} 2>&1 | grep -v '^$'",
+    "{} 2>&1 | tail -20",
+    "{} 2>&1",
+]
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,6 @@ def move_in(desk: Desk, project: Project) -> None:
     desk.env["PATH"] = ":".join(
         map(str, [desk.bin, *tools, FIXTURES / "rust/bin", "/usr/bin:/bin"])
     )
-    del desk.env["TOOLAHEAD_GIVE_WAY"]
     # The agents' sandboxes let a command write only the workspace and temp.
     desk.env["GOCACHE"] = str(desk.project / ".cache/go")
     (desk.home / ".bash_profile").write_text(f"export PATH={shlex.quote(desk.env['PATH'])}\n")
@@ -127,6 +135,8 @@ def play(project: Project, sitting: Sitting, edits: int) -> tuple[Row, Tally | N
         move_in(desk, project)
         if sitting.verifies:
             desk.env["TOOLAHEAD_VERIFY"] = "1"
+        else:
+            del desk.env["TOOLAHEAD_GIVE_WAY"]
         user = User(OURS, sitting.agent(desk, sandbox=sitting.sandbox))
         outcomes = user.agent.play(script(user, project, edits)).outcomes
         stats = desk.status()["stats"]
@@ -136,7 +146,7 @@ def play(project: Project, sitting: Sitting, edits: int) -> tuple[Row, Tally | N
         raise RuntimeError(f"{project.name} must pass, then fail:\n{first.output}\n{red.output}")
     for record in records:
         print(f"{project.name}: {shlex.join(record['argv'])}: {record['reason']}", flush=True)
-        print(record["excerpt"] or "", end="")
+        print(record["excerpt"] or "", end="\n" * bool(record["excerpt"]))
 
     what, repeats = f"{project.name}, {sitting.name}", edits * len(project.checks)
     if sitting.verifies:

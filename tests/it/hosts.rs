@@ -61,7 +61,7 @@ macro_rules! on_hosts {
 pub type Named = (&'static str, fn() -> Host);
 
 /// The scenarios that a fenced clone does not play.
-const NOT_IN_A_CLONE: [&str; 9] = [
+const NOT_IN_A_CLONE: [&str; 10] = [
     // They must hit after a change beside their inputs. A fence validates whole folders, from the start.
     "a_file_edited_before_the_run_first_reads_it",
     "a_folders_mtime_counts_whoever_asks",
@@ -73,6 +73,7 @@ const NOT_IN_A_CLONE: [&str; 9] = [
     "a_reader_gets_the_last_line_of_a_removed_log",
     "space_is_reserved_in_a_live_file",
     "the_kind_of_its_output",
+    "a_caller_that_may_make_only_unix_sockets",
     // It must hit after a look at other processes, which only a tracer can spare it.
     "a_sweep_of_other_processes_files",
 ];

@@ -5,17 +5,27 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use toolahead_model::{FileKind, Foreseen, Stamp, Surroundings};
 
 pub(crate) fn surroundings() -> Surroundings {
+    let interfaces = toolahead_snapshot::interfaces();
     Surroundings {
         cpus: cpus(),
         groups: toolahead_process::groups(),
         maps_one_user: toolahead_fs::maps_one_user(),
-        offline: toolahead_snapshot::interfaces() == Some(toolahead_snapshot::OFFLINE),
+        offline: interfaces == Some(toolahead_snapshot::OFFLINE),
+        only_unix_sockets: interfaces.is_none() && has_no_ip_sockets(),
         personality: toolahead_process::personality(),
         ..Surroundings::default()
     }
+}
+
+fn has_no_ip_sockets() -> bool {
+    [AddressFamily::Inet, AddressFamily::Inet6].into_iter().all(|family| {
+        socket(family, SockType::Stream, SockFlag::empty(), None).err() == Some(Errno::EPERM)
+    })
 }
 
 #[cfg(target_os = "linux")]

@@ -56,6 +56,8 @@ pub struct Surroundings {
     pub personality: i32,
     /// It has no network interface but loopback, as in an agent's own sandbox.
     pub offline: bool,
+    /// A filter refuses it all sockets but Unix ones with EPERM, as Codex's sandbox does.
+    pub only_unix_sockets: bool,
     /// What its sandbox or its shell put into the workspace just before the call.
     pub foreseen: Vec<Foreseen>,
 }
@@ -104,6 +106,7 @@ impl Call {
             (groups(these) != groups(those), "the user's groups"),
             (these.stdin_is_pipe != those.stdin_is_pipe, "its stdin (an empty pipe or /dev/null)"),
             (these.blocked_signals != those.blocked_signals, "the signals that it blocks"),
+            (these.only_unix_sockets != those.only_unix_sockets, "the sockets that it may make"),
             (these.personality != those.personality, "its personality (setarch)"),
         ];
         if let Some((_, what)) = differences.into_iter().find(|(differs, _)| *differs) {

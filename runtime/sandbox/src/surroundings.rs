@@ -18,6 +18,7 @@ pub fn foreseen(job: &Job) -> Vec<Foreseen> {
             // The placeholder of a call that is just ending.
             Ok(Some(live)) => {
                 !entry.is_redirect
+                    && live.owner == nix::unistd::geteuid().as_raw()
                     && live.kind == entry.listed_as()
                     && (live.is_folder() || live.size == 0)
                     && !toolahead_fs::mount_points().contains(&entry.path)

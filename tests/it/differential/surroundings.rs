@@ -168,6 +168,32 @@ print([it.inode() == it.stat().st_ino for it in os.scandir('e')])";
     replays(host, "mkdir d; touch d/a", &python(script));
 }
 
+fn a_caller_that_may_make_only_unix_sockets(host: &Host) {
+    // Refuses `socket` unless its family is 1, and then executes its arguments.
+    let confine = format!(
+        "import ctypes, os, struct, sys
+steps = [(32, 0, 0, 0), (21, 0, 3, {}), (32, 0, 0, 16), (21, 1, 0, 1), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+program = ctypes.create_string_buffer(struct.pack('HP', len(steps), ctypes.addressof(code)))
+for arguments in (38, 1, 0, 0, 0), (22, 2, ctypes.addressof(program), 0, 0):
+    assert ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, arguments)) == 0
+os.execvp(sys.argv[1], sys.argv[1:])",
+        nix::libc::SYS_socket
+    );
+    let script = "import socket
+for attempt in socket.socket, socket.if_nameindex:
+    try: attempt()
+    except OSError as error: print(error.errno)";
+    differential(host, |play| {
+        play.write("confine", python(&confine));
+        prepare(play, "", &python(script));
+        play.ahead("./confine @ ./t.sh");
+        assert_eq!(play.hit("./confine @ ./t.sh").out(), "1\n1\n");
+        play.ahead("./confine @ ./t.sh");
+        assert_eq!(play.miss(T).out(), "");
+    });
+}
+
 fn limits_of_the_machine(host: &Host) {
     replays(host, "", "cat /proc/sys/kernel/pid_max /proc/sys/user/max_user_namespaces");
 }
@@ -224,6 +250,7 @@ file = open('a'); os.setxattr('a', 'user.mark', b'1'); print(os.listxattr(file.f
 on_every_host!(
     new_names_are_listed_where_the_file_system_puts_them,
     a_renamed_folder_lists_the_inodes_of_its_files,
+    a_caller_that_may_make_only_unix_sockets,
     limits_of_the_machine,
     the_blocks_of_a_sparse_file,
     the_command_is_no_orphan,

@@ -147,9 +147,9 @@ impl Engine {
         let is_late = run.is_in_progress()
             && run.purpose == Purpose::Guess
             && !self.predictor.worth_joining(&check, run.started.elapsed());
-        // Its client merges the streams, if the result allows that.
-        let may_merge = run.finished.is_some() && run.call.streams == Streams::Separate;
-        let streams = if may_merge { Streams::Separate } else { call.streams };
+        // Its client merges the streams if the result allows that, which is not worth a wait.
+        let may_merge = call.streams == Streams::Merged && run.cost.is_some();
+        let streams = if may_merge { run.call.streams } else { call.streams };
         let Some(miss) = run
             .call
             .difference(&Call { streams, ..call.clone() })

@@ -61,6 +61,10 @@ impl Network {
 
     /// Decided by registers alone, so this one is a guarantee.
     pub(super) fn socket(&mut self, stop: &mut Stop) -> nix::Result<Decision> {
+        if stop.scene.stage.job.call.surroundings.only_unix_sockets && stop.int(0) != libc::AF_UNIX
+        {
+            return Ok(Decision::Return(Err(Errno::EPERM)));
+        }
         let (kind, flags) = (stop.int(1) & 0xf, stop.int(1) & !0xf);
         self.unix_made += i64::from(stop.int(0) == libc::AF_UNIX);
         self.internet_made += i64::from([libc::AF_INET, libc::AF_INET6].contains(&stop.int(0)));
