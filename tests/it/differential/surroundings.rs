@@ -186,10 +186,11 @@ for attempt in socket.socket, socket.if_nameindex:
     except OSError as error: print(error.errno)";
     differential(host, |play| {
         play.write("confine", python(&confine));
+        let confined = "./confine sh -c '@ ./t.sh'";
         prepare(play, "", &python(script));
-        play.ahead("./confine @ ./t.sh");
-        assert_eq!(play.hit("./confine @ ./t.sh").out(), "1\n1\n");
-        play.ahead("./confine @ ./t.sh");
+        play.ahead(confined);
+        assert_eq!(play.hit(confined).out(), "1\n1\n");
+        play.ahead(confined);
         assert_eq!(play.miss(T).out(), "");
     });
 }
