@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use toolahead_fs::{self as fs, Pinned};
-use toolahead_model::{Change, Effect, FileKind, Prepared};
+use toolahead_model::{Change, Checksum, Effect, FileKind, Prepared};
 
 /// How the live file differs from a prepared effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,10 +53,7 @@ fn difference(path: &Path, change: &Change) -> io::Result<Option<Difference>> {
     let found = Pinned::at(path)?.meta()?;
     let has_content = |staged: &PathBuf| match found.kind {
         FileKind::Link => Ok(staged.read_link()? == path.read_link()?),
-        FileKind::File => {
-            fs::differing_ranges(&fs::open_to_read(staged)?, &fs::open_to_read(path)?)
-                .map(|ranges| ranges.is_empty())
-        }
+        FileKind::File => io::Result::Ok(bytes_of(staged)? == bytes_of(path)?),
         _ => Ok(true),
     };
     Ok(match meta {
@@ -64,4 +61,27 @@ fn difference(path: &Path, change: &Change) -> io::Result<Option<Difference>> {
         Some(meta) if meta != found => Some(Difference::Metadata),
         _ => (!content.map_or(Ok(true), has_content)?).then_some(Difference::Content),
     })
+}
+
+/// Holes aside: where a linker writes through a mapping, the kernel leaves others in each real run.
+fn bytes_of(path: &Path) -> io::Result<(u64, Checksum)> {
+    let file = fs::open_to_read(path)?;
+    let size = fs::stamp_of(&file)?.size;
+    Ok((size, fs::checksum(&file, size)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hole_is_the_same_as_its_zeroes() {
+        let folder = tempfile::tempdir().unwrap();
+        let [sparse, full] = ["sparse", "full"].map(|name| folder.path().join(name));
+        std::fs::File::create(&sparse).unwrap().set_len(1 << 16).unwrap();
+        for (byte, is_same) in [(0, true), (1, false)] {
+            std::fs::write(&full, vec![byte; 1 << 16]).unwrap();
+            assert_eq!(bytes_of(&sparse).unwrap() == bytes_of(&full).unwrap(), is_same);
+        }
+    }
 }
