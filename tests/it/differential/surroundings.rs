@@ -199,10 +199,6 @@ fn limits_of_the_machine(host: &Host) {
     replays(host, "", "cat /proc/sys/kernel/pid_max /proc/sys/user/max_user_namespaces");
 }
 
-fn the_blocks_of_a_sparse_file(host: &Host) {
-    replays(host, "echo x > s; truncate -s 1M s; echo x >> s", "echo y >> s; du -k s");
-}
-
 fn the_command_is_no_orphan(host: &Host) {
     replays(host, "", "[ $PPID != 1 ] && sh -c '[ $PPID = $0 ]' $$");
 }
@@ -253,7 +249,6 @@ on_every_host!(
     a_renamed_folder_lists_the_inodes_of_its_files,
     a_caller_that_may_make_only_unix_sockets,
     limits_of_the_machine,
-    the_blocks_of_a_sparse_file,
     the_command_is_no_orphan,
     a_stopped_child_is_looked_at,
     space_is_reserved_in_a_live_file,

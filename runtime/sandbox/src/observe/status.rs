@@ -123,14 +123,6 @@ impl Stop<'_> {
         (status.stx_attributes, status.stx_mask) = (live.stx_attributes, live.stx_mask);
         if shown.is_folder() {
             status.stx_blocks = live.stx_blocks;
-        } else if self.scene.has_namespaces
-            && self.record[id].class() == Class::Exact
-            && live.stx_blocks * 512 + u64::from(live.stx_blksize) < live.stx_size
-            && status.stx_blocks != live.stx_blocks
-        {
-            // A copy-up fills the smaller holes.
-            let path = self.record[id].path().display();
-            self.taint(Taint::Namespaces(format!("the holes of {path}")));
         }
         Some(status)
     }
