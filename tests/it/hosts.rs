@@ -61,7 +61,7 @@ macro_rules! on_hosts {
 pub type Named = (&'static str, fn() -> Host);
 
 /// The scenarios that a fenced clone does not play.
-const NOT_IN_A_CLONE: [&str; 10] = [
+const NOT_IN_A_CLONE: [&str; 18] = [
     // They must hit after a change beside their inputs. A fence validates whole folders, from the start.
     "a_file_edited_before_the_run_first_reads_it",
     "a_folders_mtime_counts_whoever_asks",
@@ -74,7 +74,15 @@ const NOT_IN_A_CLONE: [&str; 10] = [
     "space_is_reserved_in_a_live_file",
     "the_kind_of_its_output",
     "a_caller_that_may_make_only_unix_sockets",
-    // It must hit after a look at other processes, which only a tracer can spare it.
+    // They must hit after calls that only a tracer can answer.
+    "a_child_has_ended_when_its_pidfd_says_so",
+    "a_file_is_opened_to_append_and_left_as_it_was",
+    "a_file_of_proc_is_open_only_to_read",
+    "a_helper_at_a_path",
+    "a_helper_on_a_port",
+    "a_process_sets_its_own_score",
+    "asking_about_each_interface",
+    "groups_owners_and_the_tracer",
     "a_sweep_of_other_processes_files",
 ];
 

@@ -57,6 +57,9 @@ impl Caller<'_> {
         }
         let replay =
             Replay::new(prepared.status, prepared.wall, &prepared.output).map_err(unreadable)?;
+        if prepared.asked.refused_sockets && !self.call.surroundings.only_unix_sockets {
+            return Err(Miss::CallDiffers("the sockets that it may make".to_owned()));
+        }
         check_network(&prepared)?;
         check_processes(&prepared.asked)?;
         // The MCP server gives a command a session and pipes of its own, as a run has them.

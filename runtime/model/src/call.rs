@@ -106,7 +106,6 @@ impl Call {
             (groups(these) != groups(those), "the user's groups"),
             (these.stdin_is_pipe != those.stdin_is_pipe, "its stdin (an empty pipe or /dev/null)"),
             (these.blocked_signals != those.blocked_signals, "the signals that it blocks"),
-            (these.only_unix_sockets != those.only_unix_sockets, "the sockets that it may make"),
             (these.personality != those.personality, "its personality (setarch)"),
         ];
         if let Some((_, what)) = differences.into_iter().find(|(differs, _)| *differs) {

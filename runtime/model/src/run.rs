@@ -111,6 +111,8 @@ pub struct Asked {
     /// It synced its stdout or stderr, or reached one by a path such as `/dev/stderr`. Those of
     /// the two that are true were files, and the others pipes.
     pub output_files: Option<[bool; 2]>,
+    /// It was refused a socket, as its call would have been.
+    pub refused_sockets: bool,
     /// It was shown these network interfaces.
     pub interfaces: Option<Checksum>,
     /// It went to this folder, which its `OLDPWD` named, as `cd -` does.

@@ -63,6 +63,7 @@ impl Network {
     pub(super) fn socket(&mut self, stop: &mut Stop) -> nix::Result<Decision> {
         if stop.scene.stage.job.call.surroundings.only_unix_sockets && stop.int(0) != libc::AF_UNIX
         {
+            stop.record.asked.refused_sockets = true;
             return Ok(Decision::Return(Err(Errno::EPERM)));
         }
         let (kind, flags) = (stop.int(1) & 0xf, stop.int(1) & !0xf);

@@ -61,7 +61,8 @@ impl Call<'_, '_, '_> {
     /// Many libraries open one only to see whether there is IPv6, so using it is the taint.
     pub(super) fn open_socket(&mut self) -> Option<Outcome> {
         let is_internet = matches!(self.stop.int(0), libc::AF_INET | libc::AF_INET6);
-        if !is_internet || self.state.host.isolation != Isolation::Strict {
+        let is_refused = self.stop.scene.stage.job.call.surroundings.only_unix_sockets;
+        if !is_internet || is_refused || self.state.host.isolation != Isolation::Strict {
             return None;
         }
         let kind = libc::SOCK_DGRAM | self.stop.int(1) & !0xf;
