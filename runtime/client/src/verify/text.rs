@@ -13,12 +13,14 @@ static COLOURS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("the pattern is a constant"));
 
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
+    let unit = r" ?(ns|µs|us|ms|s|secs?|(milli-?)?seconds?|m|mins?|minutes?|h)";
+    let label = r"[A-Za-z_]*([Tt]ime|[Dd]uration|[Ee]lapsed|[Ss]eed|pid|PID)[A-Za-z_]*";
     let patterns = [
         r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T|\b)",
         r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?|\.[0-9]+)Z?\b",
         // With its brackets, since mocha and jest print only the slow ones.
-        r"[(\[]?\b([0-9]+([.,][0-9]+)? ?(ns|µs|us|ms|s|secs?|(milli-?)?seconds?|m|mins?|minutes?|h) ?)+\b[)\]]?",
-        r#"\b[A-Za-z_]*([Tt]ime|[Dd]uration|[Ee]lapsed|[Ss]eed|pid|PID)[A-Za-z_]*"?[=: ] *"?[0-9][0-9.:e-]*"#,
+        &format!(r"[(\[]?\b([0-9]+([.,][0-9]+)?{unit} ?)+\b[)\]]?"),
+        &format!(r#"\b{label}"?[=: ] *"?[0-9][0-9.:e-]*({unit}\b)?"#),
         // A rate, the number of one of Rust's threads, and ninja's count of the steps that have ended.
         r"\b[0-9.]+ ?[A-Za-z]*/s\b|' \([0-9]+\) (panicked|has)|^\[[0-9]+/[0-9]+\]",
         r"\b0x[0-9a-f]{6,}\b|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
@@ -91,6 +93,8 @@ mod tests {
                 "2818.600 milli-seconds, 2026-12-29T19:48:06Z",
                 "90.1 milli-seconds, 2026-12-29T19:48:25Z",
             ),
+            ("Duration  829ms (transform 164ms)", "Duration  1.18s (transform 1.2s)"),
+            ("Time: 998 ms", "Time: 1m 2s"),
             ("Start at  23:59:58", "Start at  00:00:03"),
             (
                 "<Box at 0x7f01a2b3c4d0> in /tmp/pytest-3/a",
