@@ -1,14 +1,21 @@
 """Published projects, each with its checks and an edit that breaks them."""
 
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from contenders import fixture
-from suites import CARGO, NPM, PYTEST, fetch_crate, fetch_from_pypi, fetch_with_tape
+from suites import (
+    CARGO,
+    GO,
+    NPM,
+    PYTEST,
+    fetch_crate,
+    fetch_debian,
+    fetch_from_pypi,
+    fetch_with_tape,
+)
 
 DEBIAN_PACKAGES = [
     "default-jdk-headless",
@@ -37,22 +44,6 @@ class Project:
     right: str
     wrong: str
     set_up: str = ""
-
-
-def fetch_debian(package: str, root: Path) -> None:
-    """Unpacks the upstream archive of a source package, with lists of its own to find it."""
-    wanted = ["--format", "deb-src $(REPO_URI) $(RELEASE) main", "Created-By: Packages"]
-    known = subprocess.check_output(["apt-get", "indextargets", *wanted], text=True).splitlines()
-    with tempfile.TemporaryDirectory() as name:
-        Path(name, "lists/partial").mkdir(parents=True)
-        Path(name, "sources.list").write_text("\n".join({it for it in known if "debian" in it}))
-        folders = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "lists/partial"}
-        folders |= {"State::Lists": "lists", "Cache": ""}
-        apt = ["apt-get", "-qq", *(f"-oDir::{key}={name}/{it}" for key, it in folders.items())]
-        for words in (["update"], ["source", "--download-only", package]):
-            subprocess.run([*apt, *words], cwd=name, check=True)
-        (archive,) = Path(name).glob("*.orig.tar.*z")
-        subprocess.run(["tar", "-xf", archive, "--strip-components=1"], cwd=root, check=True)
 
 
 def debian(package: str) -> Callable[[], Path]:
@@ -119,15 +110,15 @@ PROJECTS = [
         "cargo test",
     ),
     Project(
-        "pflag 1.0.6",
+        GO.name,
         "Go",
-        debian("golang-github-spf13-pflag=1.0.6~git20210604-d5e0c0615ace-1"),
-        ("go test -vet=off ./...",),
+        GO.folder,
+        (GO.command,),
         "bool.go",
         "\t*b = boolValue(v)",
         "(v)",
         "(!v)",
-        "go test -vet=off ./...",
+        GO.command,
     ),
     Project(
         "cJSON 1.7.15",

@@ -24,7 +24,7 @@ def measure(quick: bool) -> Iterator[Row]:
     yield Row(name, "ms", {OURS: starts}, "150 ms or less", met)
 
     for suite in tracing.SUITES:
-        yield cpu_of(suite, tracing.rounds_of(suite, quick))
+        yield cpu_of(suite, 1 if quick else 9)
 
 
 def cpu_of(suite: Suite, rounds: int) -> Row:

@@ -1,4 +1,4 @@
-"""The projects whose tests are run: three from the registries, and generated ones."""
+"""The published projects whose checks are timed."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -75,56 +75,36 @@ def fetch_with_tape(release: str, root: Path) -> None:
     subprocess.run(["npm", "install", "--silent", "--ignore-scripts"], cwd=root, check=True)
 
 
-VITEST_CASE = """import { expect, test } from "vitest";
-import { steps } from "./steps";
-
-test("every number reaches 1", () => {
-  for (let n = 1; n < 25000; n++) expect(steps(n)).toBeLessThan(400);
-});
-"""
-
-VITEST = {
-    "package.json": '{"type": "module"}\n',
-    "steps.ts": """export function steps(n: number): number {
-  return n === 1 ? 0 : 1 + steps(n % 2 ? 3 * n + 1 : n / 2);
-}
-""",
-    **{f"case{number}.test.ts": VITEST_CASE for number in range(6)},
-}
+def fetch_debian(package: str, root: Path) -> None:
+    """Unpacks the upstream archive of a source package, with lists of its own to find it."""
+    wanted = ["--format", "deb-src $(REPO_URI) $(RELEASE) main", "Created-By: Packages"]
+    known = subprocess.check_output(["apt-get", "indextargets", *wanted], text=True).splitlines()
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "lists/partial").mkdir(parents=True)
+        Path(name, "sources.list").write_text("\n".join({it for it in known if "debian" in it}))
+        folders = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "lists/partial"}
+        folders |= {"State::Lists": "lists", "Cache": ""}
+        apt = ["apt-get", "-qq", *(f"-oDir::{key}={name}/{it}" for key, it in folders.items())]
+        for words in (["update"], ["source", "--download-only", package]):
+            subprocess.run([*apt, *words], cwd=name, check=True)
+        (archive,) = Path(name).glob("*.orig.tar.*z")
+        subprocess.run(["tar", "-xf", archive, "--strip-components=1"], cwd=root, check=True)
 
 
-def generate_vitest(root: Path) -> None:
-    write_files(root, VITEST)
+def fetch_zod(root: Path) -> None:
+    """Its package has the sources and their tests, but not the settings of its repository."""
+    unpack(root, "npm", "pack", "--silent", "zod@3.25.76")
+    options = {"strict": True, "noEmit": True, "module": "nodenext", "types": []}
+    # All that it needs of Node's types.
+    declared = "interface ErrorConstructor { captureStackTrace?(...all: unknown[]): void }\n"
+    settings = {"compilerOptions": options, "include": ["src"], "exclude": ["**/tests", "**/bench*"]}
+    sources = '{ alias: { "zod/v3": import.meta.dirname + "/src/v3/index.ts" } }'
+    config = f"export default {{ test: {sources} }};\n"
+    write_files(root, {"tsconfig.json": json.dumps(settings), "vitest.config.js": config})
+    write_files(root, {"src/node.d.ts": declared})
     (root / "node_modules").mkdir()
     (root / "node_modules/vitest").symlink_to(TOOLS / "node/node_modules/vitest")
 
-
-GO_CASE = """package case{number}
-
-import ("testing"; "bench/steps")
-
-func TestEveryNumberReachesOne(t *testing.T) {{
-    for n := 1; n < 1000000; n++ {{
-        if steps.Steps(n) > 600 {{ t.Fatal(n) }}
-    }}
-}}
-"""
-
-GO = {
-    "go.mod": "module bench\ngo 1.19\n",
-    "steps/steps.go": """package steps
-
-var Edit int
-
-func Steps(n int) (count int) {
-    for ; n != 1; count++ {
-        if n%2 == 0 { n /= 2 } else { n = 3*n + 1 }
-    }
-    return
-}
-""",
-    **{f"case{number}/case_test.go": GO_CASE.format(number=number) for number in range(6)},
-}
 
 PYTEST = Suite(
     "sqlparse 0.5.3",
@@ -143,11 +123,20 @@ CARGO = Suite(
 NPM = Suite(
     "minimist 1.2.8", "npm test", "index.js", "void {};", partial(fetch_with_tape, "minimist@1.2.8")
 )
-VITEST_SUITE = Suite("generated vitest", "vitest run", "steps.ts", "void {};", generate_vitest)
-GO_SUITE = Suite(
-    "generated go",
-    "go test ./...",
-    "steps/steps.go",
-    "func init() {{ Edit = {} }}",
-    partial(write_files, files=GO),
+MYPY = replace(PYTEST, command="mypy --follow-imports=silent sqlparse/formatter.py")
+VITEST = Suite("zod 3.25.76", "vitest run v3/tests/a v3/tests/s", "src/v3/types.ts", "void {};", fetch_zod)
+TSC = replace(VITEST, command="tsc")
+GO = Suite(
+    "pflag 1.0.6",
+    "go test -vet=off ./...",
+    "bool.go",
+    "func init() {{ println({}) }}",
+    partial(fetch_debian, "golang-github-spf13-pflag=1.0.6~git20210604-d5e0c0615ace-1"),
+)
+RIPGREP = Suite(
+    "ripgrep 14.1.1",
+    "cargo test --bins",
+    "crates/core/main.rs",
+    "const _: u64 = {};",
+    partial(fetch_crate, "ripgrep", "14.1.1"),
 )

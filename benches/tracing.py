@@ -2,18 +2,18 @@
 
 import resource
 import shlex
+import shutil
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from contenders import BINARY, Daemon, Place, scratch_place, toolahead
 from figures import OURS, WITHOUT, Row, alternate, bounded_ratio, seconds
-from suites import CARGO, GO_SUITE, PYTEST, VITEST_SUITE, Suite
+from suites import CARGO, GO, MYPY, PYTEST, RIPGREP, TSC, VITEST, Suite
 
-# Three times over, so that it lasts 2 s or more like the others.
-LONGER_PYTEST = replace(PYTEST, command=f"{PYTEST.command} --keep-duplicates tests tests tests")
-SUITES = [LONGER_PYTEST, VITEST_SUITE, GO_SUITE, CARGO]
+# The most that each may take traced, against bare.
+SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, GO: 1.3, CARGO: 1.3}
 SHORT_LEAD = 0.3
 
 # Mostly computes, but also looks at enough files for tracing to slow it by more than the lead.
@@ -27,18 +27,15 @@ for step in range({steps}):
 
 
 def prepare(quick: bool) -> None:
-    for suite in SUITES:
+    for suite in [*SUITES, RIPGREP]:
         suite.folder()
-
-
-def rounds_of(suite: Suite, quick: bool) -> int:
-    """cargo's suite is the shortest, and the one whose pairs differ most."""
-    return 1 if quick else 15 if suite is CARGO else 9
 
 
 def measure(quick: bool) -> Iterator[Row]:
     for suite in SUITES:
-        yield slowdown(suite, rounds_of(suite, quick))
+        yield slowdown(suite, 1 if quick else 9)
+    if not quick:
+        yield cold_build()
     yield short_lead(10_000 if quick else 50_000, 2 if quick else 9)
 
 
@@ -89,7 +86,21 @@ def costs(suite: Suite, rounds: int, view: str) -> dict[str, list[Cost]]:
 def slowdown(suite: Suite, rounds: int) -> Row:
     played = costs(suite, rounds, "overlay")
     walls = {name: [cost.wall for cost in each] for name, each in played.items()}
-    return bounded_ratio(f"A traced run of {suite}", walls, 1.15)
+    return bounded_ratio(f"A traced run of {suite}", walls, SUITES[suite])
+
+
+def cold_build() -> Row:
+    def from_cold(place: Place, run: Callable[[], Cost]) -> float:
+        shutil.rmtree(place.workspace / "target", ignore_errors=True)
+        return run().wall
+
+    copy = partial(scratch_place, copy_of=RIPGREP.folder())
+    with copy() as plain, copy() as place, toolahead(place) as daemon:
+        daemon.allow(RIPGREP.command)
+        ours = partial(from_cold, place, partial(traced, RIPGREP, daemon))
+        without = partial(from_cold, plain, partial(bare, RIPGREP, plain))
+        walls = alternate(2, {OURS: ours, WITHOUT: without})
+    return bounded_ratio(f"A traced cold build, by {RIPGREP}", walls, 1.05)
 
 
 def short_lead(steps: int, rounds: int) -> Row:

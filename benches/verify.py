@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from contenders import BINARY, Place, scratch_place, toolahead
 from figures import OURS, Row
-from suites import CARGO, GO_SUITE, NPM, PYTEST, VITEST_SUITE, Suite
+from suites import CARGO, GO, MYPY, NPM, PYTEST, TSC, VITEST, Suite
 
-CALLS = {PYTEST: 300, CARGO: 200, NPM: 480, GO_SUITE: 10, VITEST_SUITE: 10}
+CALLS = {PYTEST: 60, MYPY: 200, CARGO: 40, GO: 60, NPM: 600, VITEST: 10, TSC: 30}
 
 
 def prepare(quick: bool) -> None:

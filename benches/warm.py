@@ -4,22 +4,12 @@ import json
 import shlex
 import time
 from collections.abc import Iterator
-from functools import partial
 
 from contenders import BINARY, Place, scratch_place, toolahead
 from figures import OURS, WITHOUT, Row, paired_ratio, seconds
-from suites import Suite, fetch_crate
+from suites import RIPGREP
 
 WARM_UP = "cargo test --no-run --bins"
-
-
-RIPGREP = Suite(
-    "ripgrep 14.1.1",
-    "cargo test --bins",
-    "crates/core/main.rs",
-    "const _: u64 = {};",
-    partial(fetch_crate, "ripgrep", "14.1.1"),
-)
 
 
 def prepare(quick: bool) -> None:
