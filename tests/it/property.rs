@@ -9,6 +9,10 @@ use std::time::Duration;
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
+use serde_json::Value;
+use toolahead_client::Daemon;
+use toolahead_model::{Reply, Request};
+use toolahead_store::{Door, Project};
 
 use crate::support::{Gate, Host, Inodes, Run, Tree, Varying, World, number_from, wait_for};
 
@@ -110,7 +114,7 @@ struct Twins {
     gate: Gate,
     polls: Cell<u32>,
     /// The daemon's counts of hits and misses.
-    counts: (u64, u64),
+    counts: Cell<(u64, u64)>,
     /// What has been done, for the message of a failure.
     log: Vec<String>,
 }
@@ -155,8 +159,21 @@ impl Twins {
         }
     }
 
+    /// Polls the daemon's status. Starting the binary for that would take a fifth of a round.
+    fn wait_until(&self, what: &str, mut done: impl FnMut(&Value) -> bool) {
+        let (workspace, home) = (self.subject.workspace(), self.subject.home().join(".toolahead"));
+        let socket = Door::of(&Project::with_home(&workspace, home).unwrap()).socket();
+        wait_for(what, || {
+            let daemon = Daemon::at(&socket, Duration::from_secs(60));
+            match daemon.and_then(|mut daemon| daemon.ask(&Request::Stats)).unwrap() {
+                Reply::Stats(status) => done(&serde_json::from_str(&status).unwrap()),
+                other => panic!("no status: {other:?}"),
+            }
+        });
+    }
+
     fn settle(&self) {
-        self.subject.wait_until("the runs to end", |status| {
+        self.wait_until("the runs to end", |status| {
             self.open_gate();
             status["inflight"].as_array().unwrap().is_empty()
         });
@@ -175,7 +192,7 @@ impl Twins {
         let wait: &[&str] = if timing < 2 { &[] } else { &["--wait"] };
         self.subject.toolahead(&["ahead"]).args(wait).args(["--", script]).ran();
         if timing == 0 {
-            self.subject.wait_until("the run to reach the gate or end", |status| {
+            self.wait_until("the run to reach the gate or end", |status| {
                 self.gate.is_reached() || status["inflight"].as_array().unwrap().is_empty()
             });
         }
@@ -265,14 +282,14 @@ impl Twins {
     }
 
     /// The verdict can reach the daemon after the caller has exited.
-    fn has_hit(&mut self) -> bool {
-        let before = self.counts;
-        self.subject.wait_until("the call to be counted", |status| {
+    fn has_hit(&self) -> bool {
+        let before = self.counts.get();
+        self.wait_until("the call to be counted", |status| {
             let count = |name: &str| status["stats"][name].as_u64().unwrap();
-            self.counts = (count("hits"), count("misses"));
-            self.counts != before
+            self.counts.set((count("hits"), count("misses")));
+            self.counts.get() != before
         });
-        self.counts.0 > before.0
+        self.counts.get().0 > before.0
     }
 }
 
@@ -302,7 +319,7 @@ fn play(host: &Host, seed: u64, rounds: u64, round: Round, tally: &mut Tally) {
         bare: World::on(&host),
         gate: Gate::new(),
         polls: Cell::new(0),
-        counts: (0, 0),
+        counts: Cell::default(),
         log: Vec::new(),
     };
     twins.subject.set("GATE", twins.gate.command());

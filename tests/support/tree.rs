@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, Metadata};
-use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use regex::Regex;
+use sha2::{Digest, Sha256};
 
 /// A time before this was set on purpose, so it must be the same in every play.
 const YEAR_2020: i64 = 1_577_836_800;
@@ -152,10 +152,8 @@ impl Tree {
 }
 
 fn digest(content: &[u8]) -> String {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(content);
     let start = content[..content.len().min(40)].escape_ascii();
-    format!(" {} bytes {:016x} \"{start}\"", content.len(), hasher.finish())
+    format!(" {} bytes {:02x?} \"{start}\"", content.len(), &Sha256::digest(content)[..8])
 }
 
 fn attributes(path: &Path) -> String {

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use nix::unistd::{setgid, setuid};
+
 use super::{Host, Run, toolchains};
 
 /// The folders `home`, `ws` (the workspace), `tmp` and `outside` below one root. Dropping it stops
@@ -104,7 +106,7 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(self.workspace()).stdin(Stdio::null());
         if let Some(id) = self.host.switches_to() {
-            command.uid(id).gid(id);
+            become_user(&mut command, id);
         }
         command
     }
@@ -160,6 +162,18 @@ impl World {
             }
         }
     }
+}
+
+/// With a second group, as most people have.
+#[allow(unsafe_code)]
+fn become_user(command: &mut Command, id: u32) {
+    let switch = move || {
+        #[cfg(target_os = "linux")]
+        nix::unistd::setgroups(&[id.into(), (id + 1).into()])?;
+        Ok(setgid(id.into()).and_then(|()| setuid(id.into()))?)
+    };
+    // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(switch) };
 }
 
 impl Drop for World {

@@ -109,6 +109,20 @@ pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Resu
     Ok(())
 }
 
+/// Gives `copy`, which has the same bytes, the holes of `original`.
+pub fn copy_holes(original: &File, copy: &File) -> io::Result<()> {
+    let (mut offset, size) = (0, original.metadata()?.len());
+    while offset < size {
+        let data = next_data(original, offset..size)?;
+        if offset < data.start {
+            // To the end of the last block, or that would stay.
+            punch(copy, offset..data.start.next_multiple_of(BLOCK as u64))?;
+        }
+        offset = data.end;
+    }
+    copy.set_len(size)
+}
+
 pub fn has_holes(file: &File, range: Range<u64>) -> io::Result<bool> {
     Ok(next_data(file, range.clone())? != range)
 }

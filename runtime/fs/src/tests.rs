@@ -69,3 +69,10 @@ fn no_link_is_followed_on_the_way_to_a_folder() {
     assert!(folders.holder(&root.join("real/a")).is_ok());
     assert!(folders.holder(&root.join("link/a")).is_err());
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_in_memory_may_change_unseen_whatever_its_size_and_age() {
+    let file = tempfile::tempfile_in("/dev/shm").unwrap();
+    assert_eq!(crate::may_change_unseen(&file, false), Some(true));
+}

@@ -101,6 +101,10 @@ impl Node {
         self.lock == Some(true)
     }
 
+    pub fn is_absent(&self) -> bool {
+        matches!(self.input.seen, Seen::Absent)
+    }
+
     pub fn is_foreseen(&self) -> bool {
         matches!(self.input.seen, Seen::Foreseen { .. })
     }

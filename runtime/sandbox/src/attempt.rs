@@ -51,10 +51,8 @@ impl Attempt<'_> {
         record.at(&job.call.cwd);
         job.after.iter().for_each(|folder| record.follow(folder));
         let findings = &Findings::new(record, job.kind);
-        let stage = Stage { job, folder, findings, secrets: &secrets, orders: self.orders };
+        let stage = Stage { job, folder, findings, secrets: &secrets, orders: self.orders, clock };
         let mut view = view::create(&stage)?;
-        // So that every time that the run gives a file is later than any from before it.
-        toolahead_fs::wait_until_past(clock);
         let Some(mut executed) = view.execute(&stage)? else {
             return Ok((
                 spoiled(findings, None).unwrap_or_else(|| Ending::Failed(vanished())),

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use toolahead_model::{Sockets, Status, Taint};
+use toolahead_model::{Sockets, Status, Taint, Timestamp};
 
 use crate::findings::Findings;
 use crate::job::Job;
@@ -18,6 +18,8 @@ pub struct Stage<'a> {
     pub findings: &'a Findings,
     pub secrets: &'a Secrets,
     pub orders: &'a File,
+    /// When the run began. Every time that it gives a file must be later.
+    pub clock: Timestamp,
 }
 
 impl<'a> Stage<'a> {

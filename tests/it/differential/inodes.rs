@@ -31,6 +31,12 @@ fn holes_stay_holes(host: &Host) {
     replays(host, "echo header | tee image small; truncate -s 20M image", script);
 }
 
+fn a_changed_file_shows_its_holes(host: &Host) {
+    let script =
+        "printf x | dd of=a bs=1 seek=9000 conv=notrunc status=none; mv b c; stat -c %b a c";
+    replays(host, "echo header | tee a b; truncate -s 3000001 a b; echo end >> a", script);
+}
+
 fn a_moved_folder_keeps_its_attributes(host: &Host) {
     replays(
         host,
@@ -109,6 +115,7 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
 on_every_host!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
+    a_changed_file_shows_its_holes,
     a_moved_folder_keeps_its_attributes,
     a_folders_attributes_and_default_acl_are_inputs,
     a_folders_mtime_counts_whoever_asks,

@@ -1,6 +1,6 @@
 //! System V objects, and programs that trace themselves.
 
-use super::{T, never_replays, prepare, python, replays};
+use super::{T, never_replays, prepare, python, replays, replays_if};
 use crate::support::{Host, differential};
 
 /// The key comes from the folder, so that tests side by side have different ones.
@@ -21,6 +21,12 @@ print(c.shmctl(memory, STATUS, status), status[0] == key, c.shmctl(memory, REMOV
 semaphores = c.semget(0, 1, CREATE); print(c.semop(semaphores, (ctypes.c_short * 3)(0, 2, 0), 1))
 print(c.semctl(semaphores, 0, 12), c.semctl(semaphores, 0, REMOVE))";
     replays(host, "", &with_prelude(script));
+}
+
+fn the_key_of_a_mapping(host: &Host) {
+    let script = "memory = c.shmget(key, 64, CREATE); c.shmat(memory, None, 0); c.shmctl(memory, REMOVE, None)
+print(f'SYSV{key:08x}' in open('/proc/self/maps').read())";
+    replays_if(host.private_network, host, "", &with_prelude(script));
 }
 
 fn an_object_that_is_left_or_found(host: &Host) {
@@ -67,6 +73,7 @@ int main(void) { pthread_t it; pthread_create(&it, 0, idle, 0); if (!access(\"le
 
 on_every_host!(
     objects_of_its_own,
+    the_key_of_a_mapping,
     an_object_that_is_left_or_found,
     the_objects_of_the_machine,
     a_leak_check_stops_its_threads,

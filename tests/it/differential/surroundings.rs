@@ -109,6 +109,37 @@ fn groups_owners_and_the_tracer(host: &Host) {
     replays(host, "", script);
 }
 
+fn a_process_has_the_name_that_it_was_started_by(host: &Host) {
+    let script = "cat /proc/$$/comm; cp /bin/cat copy; ln -s copy link; ./link /proc/self/comm";
+    replays(host, "", script);
+}
+
+fn the_groups_of_a_sockets_peer(host: &Host) {
+    let script =
+        "import socket; print(socket.socketpair()[0].getsockopt(socket.SOL_SOCKET, 59, 64))";
+    replays(host, "", &python(script));
+}
+
+fn a_signal_ends_the_wait_for_a_lock(host: &Host) {
+    let script = "import fcntl, os, signal, sys
+file = open('new', 'w'); fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+if not os.fork():
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit('gave up')); signal.setitimer(0, 0.2)
+    fcntl.lockf(file, fcntl.LOCK_EX)
+os.wait()";
+    replays(host, "", &python(script));
+}
+
+fn what_is_missing_fails_as_it_would(host: &Host) {
+    let script = "import os
+for path in ['no', 'no/a', 'a/no', 'l', 'l/', 'n' * 300, 'no/../a', ''] * 2:
+    for call in os.stat, os.lstat, os.readlink, os.chdir, open, lambda it: os.open(it, os.O_WRONLY):
+        try: call(path)
+        except OSError as error: print(path, error)
+open('no', 'w'); print(os.stat('no').st_size, os.path.exists('l'))";
+    replays(host, "touch a; ln -s no l", &python(script));
+}
+
 fn the_cpus_of_the_caller(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "nproc");
@@ -245,6 +276,10 @@ file = open('a'); os.setxattr('a', 'user.mark', b'1'); print(os.listxattr(file.f
 }
 
 on_every_host!(
+    a_process_has_the_name_that_it_was_started_by,
+    the_groups_of_a_sockets_peer,
+    a_signal_ends_the_wait_for_a_lock,
+    what_is_missing_fails_as_it_would,
     new_names_are_listed_where_the_file_system_puts_them,
     a_renamed_folder_lists_the_inodes_of_its_files,
     a_caller_that_may_make_only_unix_sockets,

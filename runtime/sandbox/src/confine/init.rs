@@ -18,7 +18,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 use serde::{Deserialize, Serialize};
-use toolahead_model::{Status, Taint, ViewKind, wire};
+use toolahead_model::{Status, Taint, Timestamp, ViewKind, wire};
 use toolahead_process::wait_for;
 use toolahead_profiles::{CommandLine, Helper, Role};
 
@@ -41,6 +41,7 @@ pub enum Message {
 
 pub struct Init<'a> {
     pub job: &'a Job,
+    pub clock: Timestamp,
     pub entrance: &'a dyn Entrance,
     pub table: &'a Table,
     /// Readable once the supervisor has mapped the user and attached.
@@ -119,6 +120,7 @@ impl Init<'_> {
         child.stdout(self.stdout.try_clone().step("pass on stdout")?);
         child.stderr(self.stderr.try_clone().step("pass on stderr")?);
         command::confine(self.job, self.entrance, writable, self.table, &self.tracer)?;
+        toolahead_fs::wait_until_past(self.clock);
         earlier.iter().try_for_each(Earlier::copy_into_view)?;
         Err(child.exec()).step(format_args!("execute {program}"))
     }

@@ -62,6 +62,15 @@ impl Stop<'_> {
         Ok(Decision::Return(Ok(groups.len() as i64)))
     }
 
+    /// The same for those of a socket's peer. Only namespaces stop the call for this.
+    pub(super) fn peer_groups(&self) -> Decision {
+        let maps_one_user = self.scene.stage.job.call.surroundings.maps_one_user;
+        if self.scene.has_namespaces && !self.scene.is_root && !maps_one_user {
+            self.taint(Taint::Namespaces("the groups of a socket's peer".to_owned()));
+        }
+        Decision::Allow
+    }
+
     /// Root is told of the capabilities that it has outside. Needing one is taint.
     pub(super) fn capabilities(&self) -> nix::Result<Decision> {
         const VERSION_3: u64 = 0x2008_0522;

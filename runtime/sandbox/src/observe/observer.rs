@@ -16,7 +16,7 @@ use super::scene::Scene;
 use super::sight::Sight;
 use super::stop::{Decision, Pending, Stop};
 use crate::stage::Stage;
-use crate::trace::{Handler, Lane, Operation, Reply, Stopped, Tracee};
+use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Tracee};
 
 pub struct Observer<'a> {
     scene: Scene<'a>,
@@ -167,10 +167,13 @@ impl Stop<'_> {
                 self.call.tracee.read(self.word(2), &mut kind)?;
                 let kind = i32::from(i16::from_ne_bytes(kind));
                 let asks = matches!(self.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
-                self.lock(
-                    kind == libc::F_WRLCK,
-                    !asks && matches!(kind, libc::F_RDLCK | libc::F_UNLCK),
-                )
+                let shares = !asks && matches!(kind, libc::F_RDLCK | libc::F_UNLCK);
+                Ok(match self.lock(kind == libc::F_WRLCK, shares)? {
+                    Decision::Allow if !PROMPT_LOCKS.contains(&self.int(1)) => {
+                        Decision::AllowToBlock
+                    }
+                    decision => decision,
+                })
             }
             Operation::Ioctl => self.ioctl(),
             Operation::Socket => network.socket(self),
@@ -178,7 +181,8 @@ impl Stop<'_> {
             Operation::Reach(address) => network.reach(self, address),
             Operation::OnProcess(call) => Ok(self.on_process(call)),
             Operation::Limit { resource, new, old, .. } => self.limit(resource, new, old),
-            Operation::OnSocket(_) | Operation::WorkingDirectory => Ok(Decision::Allow),
+            Operation::OnSocket(_) => Ok(self.peer_groups()),
+            Operation::WorkingDirectory => Ok(Decision::Allow),
             Operation::Ipc(kind, call) => self.ipc(kind, call),
             Operation::Parent => Ok(self.parent()),
             Operation::Groups => self.groups(),

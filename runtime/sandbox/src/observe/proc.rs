@@ -103,6 +103,9 @@ impl Stop<'_> {
         if self.scene.settings.borrow().has(&name) {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
         }
+        if name.ends_with("maps") && self.scene.ipc.borrow().has_salted_memory() {
+            self.taint(Taint::Differs(format!("the System V keys in {}", shown())));
+        }
         let outside = Path::new("/proc").join(&name);
         let served = match ProcFile::of(&name) {
             Some(ProcFile::AsItIs) => None,

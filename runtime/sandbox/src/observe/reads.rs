@@ -25,7 +25,7 @@ impl Stop<'_> {
         if look == Look::ReadLink && self.is_no_link(target) {
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
-        self.record.look_again(target.id);
+        self.look_again(target);
         if look == Look::Xattrs {
             if at == DESCRIPTOR && self.is_left_behind(target.id)? {
                 let path = self.record[target.id].path().display();
@@ -57,7 +57,7 @@ impl Stop<'_> {
         let node = &self.record[target.id];
         matches!(target.found(), Some(FileKind::Directory | FileKind::File))
             && !matches!(node.class(), Class::Secret | Class::Volatile)
-            && (target.touched || self.record.is_input(target.id))
+            && (target.touched || self.is_as_recorded(target))
             && self.walks.first().is_some_and(|it| it.written == node.path().as_os_str().as_bytes())
     }
 

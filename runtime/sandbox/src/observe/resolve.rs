@@ -12,9 +12,11 @@ use toolahead_profiles::Class;
 use toolahead_record::{NodeId, ROOT};
 
 use super::stop::{Decision, Pending, Stop, Target, Walk};
-use crate::trace::{Follow, Operation, PathArgument};
+use crate::trace::{Follow, OpenFlags, Operation, PathArgument};
 
 const MOST_LINKS: usize = 40;
+/// No file system refuses a name of this length, which the record would take for absence.
+const SHORT_NAME: usize = 128;
 
 impl Stop<'_> {
     /// `None` is a file with no path, or one of the kernel's own.
@@ -22,9 +24,38 @@ impl Stop<'_> {
         let known = self.record.count();
         let target = self.resolve_unchecked(at)?;
         if let Some(target) = target.filter(|_| self.record.count() == known) {
-            self.record.look_again(target.id);
+            self.look_again(target);
         }
         Ok(target)
+    }
+
+    /// For a call that the kernel is to answer, from a live path that may have changed meanwhile.
+    pub(super) fn look_again(&mut self, target: Target) {
+        if !self.is_missing(target) {
+            self.record.look_again(target.id);
+        }
+    }
+
+    /// Whether the record can answer the call with ENOENT. Searches of paths ask that over and over.
+    fn is_missing(&self, target: Target) -> bool {
+        let node = &self.record[target.id];
+        let only_reads = match self.call.operation {
+            Operation::Status(..) | Operation::Look(..) | Operation::Access { .. } => true,
+            Operation::Open(_, OpenFlags::Argument(_)) => self.open_flags & libc::O_CREAT == 0,
+            _ => false,
+        };
+        only_reads
+            && self.is_as_recorded(target)
+            && node.is_absent()
+            && node.path().file_name().is_some_and(|name| name.len() <= SHORT_NAME)
+            && self.walks.first().is_some_and(|walk| !walk.written.is_empty())
+    }
+
+    /// Whether the claim will check that the live path is what the record says that the run sees.
+    pub(super) fn is_as_recorded(&self, target: Target) -> bool {
+        !target.touched
+            && !matches!(self.record[target.id].class(), Class::Secret | Class::Volatile)
+            && self.record.is_input(target.id)
     }
 
     /// The same for a caller that answers from the record, or looks at the live file itself.
@@ -229,6 +260,7 @@ impl Stop<'_> {
     /// The decision on a call that only reads.
     pub(super) fn reading(&self, target: Target) -> Decision {
         self.hidden(target).unwrap_or(match self.scene.is_root && target.guarded {
+            _ if self.is_missing(target) => Decision::Return(Err(Errno::ENOENT)),
             true => Decision::Await(Pending::Guarded(target.id)),
             false => Decision::Allow,
         })

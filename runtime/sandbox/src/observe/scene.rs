@@ -1,13 +1,15 @@
 //! What stays the same from one call of a run to the next.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
-use toolahead_model::{ResourceLimit, ViewKind};
+use rustix::fs::{Statx, StatxFlags};
+use toolahead_model::{ResourceLimit, Stamp, ViewKind};
 use toolahead_profiles::CommandLine;
 use toolahead_record::{NodeId, QuickMap};
 
@@ -19,6 +21,8 @@ use super::sight::Sight;
 use super::sweeps::Sweeps;
 use crate::stage::Stage;
 use crate::trace::Tracee;
+
+type Status = (Stamp, Statx);
 
 pub struct Scene<'a> {
     pub stage: &'a Stage<'a>,
@@ -34,6 +38,10 @@ pub struct Scene<'a> {
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
     pub devices: RefCell<QuickMap<u64, u64>>,
+    /// What `statx` has said of inputs, by what it was asked for.
+    pub statuses: RefCell<QuickMap<(NodeId, StatxFlags), Box<Status>>>,
+    /// The live files whose copies have been given their holes.
+    pub copied: RefCell<HashSet<NodeId>>,
     /// Of the threads that have had to do with a helper.
     pub commands: RefCell<QuickMap<Tracee, CommandLine>>,
     pub helpers: RefCell<Helpers>,
@@ -68,6 +76,8 @@ impl<'a> Scene<'a> {
                 .flatten()
                 .map_or(0, |it| it.device),
             devices: RefCell::default(),
+            statuses: RefCell::default(),
+            copied: RefCell::default(),
             commands: RefCell::default(),
             helpers: RefCell::default(),
             settings: RefCell::default(),

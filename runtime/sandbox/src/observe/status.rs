@@ -52,7 +52,7 @@ impl Stop<'_> {
             (Some(target), _) if let Some(refusal) = self.hidden(target) => return Ok(refusal),
             (Some(target), naming) => match self.named_status(target, naming, mask) {
                 None => {
-                    self.record.look_again(target.id);
+                    self.look_again(target);
                     return Ok(self.reading(target));
                 }
                 status => status,
@@ -95,8 +95,7 @@ impl Stop<'_> {
         let is_as_shown =
             matches!(node.class(), Class::Volatile | Class::Redacted) || node.is_foreseen();
         if !is_as_shown && !target.touched && !node.is_busy() {
-            let (now, mut status) = take(node.path())?;
-            self.record.compare(id, Some(now));
+            let (now, mut status) = self.live_status(target, mask)?;
             if now.links > 1 && !now.is_folder() {
                 // The run may have added or removed another name of it.
                 tell(&mut status, self.record.as_live(id, now));
@@ -125,6 +124,21 @@ impl Stop<'_> {
             status.stx_blocks = live.stx_blocks;
         }
         Some(status)
+    }
+
+    /// Taken once for an input, since the claim checks that it still holds.
+    fn live_status(&mut self, target: Target, mask: StatxFlags) -> Option<(Stamp, Statx)> {
+        let (id, mut known) = (target.id, self.scene.statuses.borrow_mut());
+        if let Some(found) = known.get(&(id, mask)) {
+            return Some(**found);
+        }
+        let path = self.record[id].path();
+        let found = toolahead_fs::status(path, AtFlags::SYMLINK_NOFOLLOW, mask).ok()?;
+        self.record.compare(id, Some(found.0));
+        if self.is_as_recorded(target) {
+            known.insert((id, mask), Box::new(found));
+        }
+        Some(found)
     }
 
     /// A file that has been removed stays on the device that the run was told of.

@@ -18,6 +18,6 @@ pub use operation::{
     Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
     OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
-pub use table::{Entry, MIRRORED_PRCTLS, RECORD_LOCKS, Table, When};
+pub use table::{Entry, MIRRORED_PRCTLS, PROMPT_LOCKS, RECORD_LOCKS, Table, When};
 pub use tracee::{Registers, Tracee};
 pub use tracer::Tracer;

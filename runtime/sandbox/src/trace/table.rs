@@ -32,7 +32,7 @@ impl Entry {
     pub const UNKNOWN: Self =
         Self { name: "a system call", operation: Operation::Unknown, when: When::Always };
 
-    /// Which calls of this number change nothing, and so can come as notifications.
+    /// Which calls of this number change no file, and so can come as notifications.
     pub fn only_reads(&self) -> Option<When> {
         match self.operation {
             Operation::Status(..)
@@ -44,6 +44,8 @@ impl Entry {
             Operation::Open(_, OpenFlags::Argument(flags)) => {
                 Some(When::NoBit(flags, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC))
             }
+            // SQLite takes several for each statement.
+            Operation::Fcntl => Some(When::OneOf(1, &PROMPT_LOCKS)),
             Operation::Socket => Some(When::OneOf(0, &[libc::AF_NETLINK])),
             _ => None,
         }
@@ -86,6 +88,10 @@ pub const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
 pub const RECORD_LOCKS: [i32; 6] = [
     libc::F_GETLK, libc::F_SETLK, libc::F_SETLKW, libc::F_OFD_GETLK, libc::F_OFD_SETLK, libc::F_OFD_SETLKW,
 ];
+
+/// Those that never wait.
+pub const PROMPT_LOCKS: [i32; 4] =
+    [libc::F_GETLK, libc::F_SETLK, libc::F_OFD_GETLK, libc::F_OFD_SETLK];
 
 /// The record locks, and the commands that send signals or hold up a file's other users.
 #[rustfmt::skip]
@@ -206,6 +212,7 @@ const CALLS: &[Row] = {
         (&["sendto"], Reach(Address::SendTo), Pointer(4)),
         (&["sendmsg"], Reach(Address::Message), Always),
         (&["sendmmsg"], Reach(Address::Messages), Always),
+        (&["getsockopt"], OnSocket(SocketCall::Option), OneOf(2, &[libc::SO_PEERGROUPS])),
         (&["kill"], OnProcess(ProcessCall::Kill), Always),
         (&["pidfd_open"], OnProcess(ProcessCall::Open), Always),
         // A run may leave no core, and is told of its caller's limit.

@@ -29,13 +29,14 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(stage: &Stage, entrance: &dyn Entrance) -> Result<(Self, Processes), Failure> {
-        let (job, table) = (stage.job, Table::new(&stage.job.host));
+        let (job, clock, table) = (stage.job, stage.clock, Table::new(&stage.job.host));
         let ((go, start), (messages, tell)) = (pipe()?, pipe()?);
         let Outputs { sources, stdout, stderr } =
             Outputs::new(job.call.streams, job.call.surroundings.output_files)?;
         let pair = || UnixStream::pair().step("make a socket pair");
         let ((devices, from_init), (tracer, from_command)) = (pair()?, pair()?);
-        let init = Init { job, entrance, devices, tracer, table: &table, go, tell, stdout, stderr };
+        let init =
+            Init { job, clock, entrance, devices, tracer, table: &table, go, tell, stdout, stderr };
         let processes = Processes::create(job.host.view, || init.run())?;
         Ok((Self { table, start, messages, sources, from_init, from_command }, processes))
     }

@@ -1,13 +1,14 @@
 //! Looking into a run's mount namespace from outside it.
 
 use std::cell::{Cell, OnceCell};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use toolahead_fs::Entry;
+use nix::unistd::{chdir, fchdir};
+use toolahead_fs::{Entry, Pinned};
 
 use super::mounts::Mounts;
 use super::rename;
@@ -23,13 +24,20 @@ pub struct Inside<'a> {
 }
 
 impl<'a> Inside<'a> {
+    /// The view's root is our working directory until this is dropped. A look from there takes half as
+    /// long as one through /proc.
     pub fn open(processes: &Processes, mounts: &'a Mounts) -> io::Result<Self> {
         let root = File::open(processes.file("root"))?;
+        fchdir(&root)?;
         Ok(Self { root, mounts, on_fuse: OnceCell::new(), has_rebuilt: Cell::new(false) })
     }
 
     pub fn note_fuse(&self, roots: impl Iterator<Item = PathBuf>) {
         self.on_fuse.get_or_init(|| roots.collect());
+    }
+
+    fn is_on_fuse(&self, path: &Path) -> bool {
+        self.on_fuse.get().into_iter().flatten().any(|root| path.starts_with(root))
     }
 
     fn is_held_open(&self, path: &Path) -> bool {
@@ -41,10 +49,15 @@ impl<'a> Inside<'a> {
     }
 }
 
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        let _ = chdir("/");
+    }
+}
+
 impl Sight for Inside<'_> {
     fn locate(&self, path: &Path) -> PathBuf {
-        let mut located =
-            PathBuf::from(format!("/proc/self/fd/{}", self.root.as_raw_fd())).into_os_string();
+        let mut located = OsString::from(".");
         located.push(path);
         located.into()
     }
@@ -78,7 +91,7 @@ impl Sight for Inside<'_> {
     }
 
     fn make_movable(&self, folder: &Path) -> io::Result<()> {
-        let is_ours = self.on_fuse.get().into_iter().flatten().any(|root| folder.starts_with(root));
+        let is_ours = self.is_on_fuse(folder);
         let mut mounted = self.mounts.roots.iter().filter(|root| root.cover.is_none());
         if is_ours || !self.covers(folder) || mounted.any(|root| root.lower.starts_with(folder)) {
             return Ok(());
@@ -89,6 +102,22 @@ impl Sight for Inside<'_> {
 
     fn has_replaced_folders(&self) -> bool {
         self.has_rebuilt.get()
+    }
+
+    fn restore_holes(&self, origin: &Path, path: &Path) -> io::Result<()> {
+        let Ok(original) = toolahead_fs::open_to_read(origin) else { return Ok(()) };
+        let live = toolahead_fs::stamp_of(&original)?;
+        if self.is_on_fuse(path) || !toolahead_fs::has_holes(&original, 0..live.size)? {
+            return Ok(());
+        }
+        let (folder, name) = rename::holder(&self.root, path)?;
+        let pinned = Pinned::inside(folder, name)?;
+        let now = pinned.stamp()?;
+        if (now.kind, now.size, now.mtime) != (live.kind, live.size, live.mtime) {
+            return Ok(());
+        }
+        toolahead_fs::copy_holes(&original, &File::options().write(true).open(pinned.path())?)?;
+        pinned.set_times(None, Some(now.mtime))
     }
 
     fn move_file(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -1,7 +1,11 @@
 //! Executing a program that the run has made, or one whose interpreter it has.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -68,9 +72,23 @@ impl Call<'_, '_, '_> {
                 self.replace_first_argument(at, &words)?;
             }
             let real = self.shadow.layer.borrow().locate(self.stop.record[target.id].path());
-            return self.point_at(at, walk, &real);
+            let named = self.named_as(&program.written, real)?;
+            return self.point_at(at, walk, &named);
         }
         Err(Errno::ELOOP.into())
+    }
+
+    /// A path of `real` that ends as `written` does, since a process is named after that.
+    fn named_as(&mut self, written: &[u8], real: PathBuf) -> Mapped<PathBuf> {
+        let name = Path::new(OsStr::from_bytes(written)).file_name();
+        let Some(name) = name.filter(|name| real.file_name() != Some(name)) else {
+            return Ok(real);
+        };
+        self.state.served += 1;
+        let folder = self.shadow.aliases.join(format!("program-{}", self.state.served));
+        fs::create_dir(&folder)?;
+        symlink(real, folder.join(name))?;
+        Ok(folder.join(name))
     }
 
     fn script_name(&self, at: PathArgument, written: &[u8]) -> Vec<u8> {

@@ -25,7 +25,7 @@ pub struct Kept<'a> {
     /// Live files on which the run believes it has had a lock.
     pub locked: HashSet<NodeId>,
     pub endpoints: Endpoints,
-    /// How many files of /proc have been served from the folder of aliases.
+    /// How many programs and files of /proc have been served from the folder of aliases.
     pub served: usize,
 }
 
