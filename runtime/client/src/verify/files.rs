@@ -14,25 +14,13 @@ use super::text;
 const LONGEST_TEXT: u64 = 16 << 20;
 
 /// Files and folders in which tools keep times, inode numbers or random names.
-const BOOKKEEPING: [&str; 18] = [
-    ".cache",
-    ".coverage",
-    ".eslintcache",
-    ".fingerprint",
-    ".git",
-    ".gradle",
-    ".mypy_cache",
-    ".ninja_deps",
-    ".ninja_log",
-    ".nx",
-    ".phpunit.cache",
-    ".phpunit.result.cache",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".vite",
-    "Testing",
-    "incremental",
-    "surefire-reports",
+#[rustfmt::skip]
+const BOOKKEEPING: &[&str] = &[
+    ".cache", ".coverage", ".dart_tool", ".eslintcache", ".fingerprint", ".git", ".gradle", ".hypothesis",
+    ".mix", ".mypy_cache", ".next", ".ninja_deps", ".ninja_log", ".nx", ".nyc_output", ".phpunit.cache",
+    ".phpunit.result.cache", ".pytest_cache", ".ruff_cache", ".turbo", ".vite", "TestResults",
+    "Testing/Temporary", "coverage/tmp", "debug/incremental", "jacoco.exec", "log/test.log",
+    "release/incremental", "surefire-reports", "test-results/test/binary",
 ];
 
 /// Each as a sentence that begins with its path.
@@ -61,7 +49,8 @@ pub fn differences(
     let all = told.chain(untold.map(|path| (path, "was written only during the real run")));
     let sentence = |(path, how): (PathBuf, &str)| {
         let path = path.strip_prefix(workspace).ok()?;
-        let is_bookkeeping = path.iter().any(|name| BOOKKEEPING.iter().any(|it| name == *it));
+        let is_bookkeeping =
+            path.ancestors().any(|above| BOOKKEEPING.iter().any(|it| above.ends_with(it)));
         // rustc gives the members of an rlib random names. What is linked from it is compared.
         let is_rlib = path.extension().is_some_and(|ending| ending == "rlib");
         (!is_bookkeeping && !is_rlib).then(|| format!("{} {how}", path.display()))
