@@ -220,3 +220,30 @@ fn the_shim_wraps_programs_but_not_shell_syntax() {
         assert!(!programs.contains(name), "{name}");
     }
 }
+
+#[test]
+fn a_word_counts_by_where_it_stands() {
+    let checks = [
+        "npm run build:dev",
+        "python tests/test_setup.py",
+        "coverage run --source app -m pytest",
+        "mvn -s settings.xml test",
+        "just test upload",
+        "tox -- tests/upload",
+        "go build ./cmd/deploy",
+    ];
+    let others = [
+        "npm run test:ui",
+        "npm run build:watch",
+        "tox -e release",
+        "just build deploy",
+        "cmake --build b --target=install",
+        "dotnet msbuild -t:Deploy",
+        "./scripts/build.sh --push",
+        "webpack --mode development serve",
+        "./gradlew -t build",
+        "mvn jib:build",
+    ];
+    checks.iter().for_each(|line| assert!(family(line).is_some(), "{line}"));
+    others.iter().for_each(|line| assert_eq!(family(line), None, "{line}"));
+}

@@ -51,6 +51,9 @@ pub fn of<S: AsRef<str>>(argv: &[S]) -> Option<Family> {
     }
     let layers = layers(&argv);
     let (family, argv) = layers.iter().rev().find_map(|argv| Some((judge(argv)?, argv)))?;
+    if tasks::names_an_errand(family, &argv[1..]) {
+        return None;
+    }
     let has = |options: &[&str]| argv.iter().any(|word| options.contains(word));
     let kind = match family.kind {
         Kind::Lint | Kind::Format if has(table::REWRITE_OPTIONS) => Kind::Format,
@@ -130,7 +133,8 @@ fn unwrap<'a, 'w>(argv: &'a [&'w str]) -> Option<&'a [&'w str]> {
 
 fn judge(argv: &[&str]) -> Option<Family> {
     let (program, arguments) = (program_name(argv[0]), &argv[1..]);
-    if table::SHORT_WATCH.contains(&&*program) && arguments.contains(&"-w") {
+    let mut never = table::NEVER_FOR.iter().filter(|row| row.0.contains(&&*program));
+    if never.any(|(_, words)| arguments.iter().any(|word| words.contains(word))) {
         return None;
     }
     let tool =

@@ -18,11 +18,11 @@ pub const TOOLS: &[(&str, &[&str], Kind)] = &[
     ("flake8", &[], Lint), ("pylint", &[], Lint), ("py_compile", &[], Lint),
     ("pyrefly", &["check"], Lint), ("pyre", &["check"], Lint), ("pytype", &[], Lint), ("pyflakes", &[], Lint),
     ("pycodestyle", &[], Lint), ("bandit", &[], Lint), ("codespell", &[], Lint), ("compileall", &[], Lint),
-    ("pre-commit", &["run"], Lint), ("prek", &["run"], Lint),
+    ("pre-commit", &["run"], Lint), ("pipenv", &["run", "test"], Test), ("prek", &["run"], Lint),
     // JavaScript. Without a terminal, vitest and jest run once.
     ("vitest", &[], Test), ("jest", &[], Test), ("mocha", &[], Test), ("ava", &[], Test),
     ("playwright", &["test"], Test), ("cypress", &["run"], Test), ("bun", &["test"], Test),
-    ("jasmine", &[], Test), ("tap", &[], Test), ("uvu", &[], Test), ("cucumber-js", &[], Test),
+    ("tape", &[], Test), ("hardhat", &["test"], Test), ("jasmine", &[], Test), ("tap", &[], Test), ("uvu", &[], Test), ("cucumber-js", &[], Test),
     ("deno", &["test"], Test), ("deno", &["check"], Lint), ("deno", &["lint"], Lint), ("deno", &["fmt"], Format),
     ("tsc", &[], Lint), ("tsgo", &[], Lint), ("vue-tsc", &[], Lint), ("svelte-check", &[], Lint),
     ("eslint", &[], Lint), ("oxlint", &[], Lint), ("stylelint", &[], Lint), ("xo", &[], Lint),
@@ -31,6 +31,7 @@ pub const TOOLS: &[(&str, &[&str], Kind)] = &[
     ("biome", &["format"], Format), ("biome", &["check"], Lint), ("biome", &["lint"], Lint), ("biome", &["ci"], Lint),
     ("prettier", &[], Format), ("oxfmt", &[], Format),
     ("next", &["build"], Build), ("next", &["lint"], Lint), ("vite", &["build"], Build),
+    ("parcel", &["build"], Build), ("react-router", &["build"], Build), ("expo", &["lint"], Lint),
     ("astro", &["build"], Build), ("astro", &["check"], Lint),
     ("webpack", &[], Build), ("rollup", &[], Build), ("tsup", &[], Build), ("tsdown", &[], Build),
     // Go
@@ -44,7 +45,7 @@ pub const TOOLS: &[(&str, &[&str], Kind)] = &[
     ("cargo", &["build"], Build), ("cargo", &["b"], Build), ("cargo", &["doc"], Build), ("cargo", &["fmt"], Format),
     ("cargo", &["llvm-cov"], Test), ("cargo", &["tarpaulin"], Test), ("cargo", &["insta", "test"], Test),
     ("cargo", &["miri", "test"], Test), ("cargo", &["deny", "check"], Lint), ("cargo", &["machete"], Lint),
-    ("rustfmt", &[], Format), ("rustc", &[], Build),
+    ("cargo", &["nextest", "r"], Test), ("rustfmt", &[], Format), ("rustc", &[], Build),
     // The JVM and .NET
     ("javac", &[], Build), ("kotlinc", &[], Build), ("ktlint", &[], Lint), ("detekt", &[], Lint), ("scalafmt", &[], Format),
     ("dotnet", &["test"], Test), ("dotnet", &["vstest"], Test), ("dotnet", &["format"], Format), ("dotnet", &["csharpier"], Format),
@@ -59,7 +60,7 @@ pub const TOOLS: &[(&str, &[&str], Kind)] = &[
     // PHP
     ("phpunit", &[], Test), ("simple-phpunit", &[], Test), ("pest", &[], Test), ("paratest", &[], Test), ("behat", &[], Test),
     ("artisan", &["test"], Test), ("codecept", &["run"], Test), ("phpspec", &["run"], Test),
-    ("phpstan", &[], Lint), ("psalm", &[], Lint), ("phpcs", &[], Lint),
+    ("ecs", &[], Lint), ("phpstan", &[], Lint), ("psalm", &[], Lint), ("phpcs", &[], Lint),
     ("php-cs-fixer", &[], Format), ("phpcbf", &[], Format), ("pint", &[], Format),
     // Dart and Swift
     ("dart", &["test"], Test), ("dart", &["run", "test"], Test), ("dart", &["analyze"], Lint), ("dart", &["format"], Format),
@@ -67,7 +68,9 @@ pub const TOOLS: &[(&str, &[&str], Kind)] = &[
     ("swift", &["test"], Test), ("swift", &["build"], Build), ("swift", &["format"], Format),
     ("swiftlint", &[], Lint), ("swiftformat", &[], Format), ("swift-format", &[], Format),
     // Others
-    ("zig", &["test"], Test), ("zig", &["build", "test"], Test), ("bats", &[], Test), ("buildifier", &[], Format),
+    ("zig", &["test"], Test), ("zig", &["build", "test"], Test), ("zig", &["fmt"], Format),
+    ("bats", &[], Test), ("prove", &[], Test), ("forge", &["test"], Test), ("buildifier", &[], Format), ("shfmt", &[], Format),
+    ("buf", &["lint"], Lint), ("hadolint", &[], Lint), ("cspell", &[], Lint),
     ("shellcheck", &[], Lint), ("actionlint", &[], Lint), ("vale", &[], Lint), ("yamllint", &[], Lint),
     ("markdownlint", &[], Lint), ("markdownlint-cli2", &[], Lint),
 ];
@@ -83,6 +86,8 @@ pub const TELLING_WORDS: &[(&str, &str, Kind)] = &[
     ("node", "--test", Test), ("tsx", "--test", Test), ("php", "-l", Lint),
     ("cmake", "--build", Build), ("cmake", "--workflow", Build),
     ("xcodebuild", "test", Test), ("xcodebuild", "build", Build),
+    ("xcodebuild", "test-without-building", Test), ("xcodebuild", "build-for-testing", Build),
+    ("node", "--check", Lint), ("karma", "--single-run", Test), ("rector", "--dry-run", Lint),
 ];
 
 /// Programs that run the script after them. It is judged by its name, as a task is.
@@ -147,7 +152,7 @@ pub const CI_INSTALLS: &[&str] = &["npm", "pnpm", "bun"];
 #[rustfmt::skip]
 pub const TASK_WORDS: &[(Kind, &[&str])] = &[
     (Test, &["test", "tests", "t", "spec", "specs", "unit", "e2e", "integration", "verify", "coverage", "cov", "coveralls", "ci",
-             "cibuild", "precommit", "unittest", "unittests", "runtest", "runtests", "eunit", "ct", "pytest", "jest", "vitest", "mocha",
+             "cibuild", "distcheck", "precommit", "unittest", "unittests", "runtest", "runtests", "eunit", "ct", "pytest", "jest", "vitest", "mocha",
              "rspec", "phpunit", "pest"]),
     (Lint, &["lint", "check", "checks", "typecheck", "types", "tsc", "tsgo", "vet", "clippy", "eslint", "oxlint", "stylelint", "biome",
              "knip", "mypy", "pyright", "ruff", "flake8", "pylint", "validate", "analyze", "analyse", "checkstyle", "detekt", "spotbugs",
@@ -164,7 +169,7 @@ pub const WEAK_WORDS: &[&str] = &["all", "t", "ci", "ct", "package"];
 pub const NEVER_WORDS: &[&str] = &[
     "watch", "dev", "serve", "start", "preview", "ui", "open", "debug",
     "install", "uninstall", "setup", "deploy", "publish", "release", "push", "upload", "migrate",
-    "prepare", "seed", "connected",
+    "prepare", "seed", "connected", "docker", "jib", "interactive", "refresh", "tdd",
 ];
 
 /// Subcommands that make a tool a server or an installer, such as `vitest watch` and `vale sync`.
@@ -173,19 +178,37 @@ pub const NEVER_OPERANDS: &[&str] =
 
 /// Tools with no subcommands, for which such a word is a folder.
 pub const TAKE_ONLY_PATHS: &[&str] = &[
-    "pytest", "mypy", "pyright", "pylint", "flake8", "black", "eslint", "jest", "prettier", "rspec",
+    "pytest", "mypy", "pyright", "pylint", "flake8", "black", "eslint", "jest", "prettier",
+    "rspec", "mocha",
 ];
 
 /// Options that wait for changes or for a person, or that check nothing.
 #[rustfmt::skip]
 pub const NEVER_OPTIONS: &[&str] = &[
     "--watch", "--watchAll", "--watch-path", "--looponfail", "--continuous", "--ui", "--open", "--lsp",
-    "--pdb", "--inspect-brk", "--init", "--help", "--version",
+    "--watch-all", "--file-watch", "--listen-on-stdin", "--start-server", "--language-server", "--mcp",
+    "--pdb", "--inspect-brk", "--inspect-wait", "--inspect-config", "--init", "--help", "--version",
 ];
 
-/// Programs for which `-w` means `--watch`.
-pub const SHORT_WATCH: &[&str] =
-    &["tsc", "tsgo", "vue-tsc", "vitest", "mocha", "ava", "ruff", "pyright", "vite", "task"];
+/// The same for some programs only.
+#[rustfmt::skip]
+pub const NEVER_FOR: &[(&[&str], &[&str])] = &[
+    (&["tsc", "tsgo", "vue-tsc", "vitest", "mocha", "ava", "ruff", "pyright", "vite", "task", "webpack", "rollup", "tsdown", "dune", "mill"], &["-w"]),
+    (&["webpack"], &["serve", "watch"]),
+    (&["gradle", "gradlew"], &["-t"]),
+    (&["pytest"], &["-f", "--trace"]),
+    (&["playwright"], &["--debug", "--ui-port"]),
+    (&["mvn", "mvnw", "mvnd"], &["spring-boot:test-run", "quarkus:test"]),
+];
+
+/// Programs whose arguments can name further tasks, as in `just build deploy` and `tox -e publish`.
+pub const NAME_MORE_TASKS: &[&str] =
+    &["just", "invoke", "mise", "setup.py", "zig", "cmake", "dotnet", "msbuild", "script"];
+pub const NAME_ALL_TASKS: &[&str] = &["tox", "nox"];
+pub const ERRAND_WORDS: &[&str] = &["deploy", "publish", "upload", "push", "install"];
+
+/// After the name of a build or a lint, these say which one: `build:dev`, `lint:ui`.
+pub const VARIANT_WORDS: &[&str] = &["dev", "debug", "release", "ui"];
 
 /// With one of these a formatter only reports.
 pub const REPORT_OPTIONS: &[&str] = &[
@@ -237,14 +260,17 @@ pub const VALUE_OPTIONS: &[(&[&str], &[&str])] = &[
     (&["php"], &["-d"]),
     (&["conda", "mamba", "micromamba", "pixi"], &["-n", "--name", "-p", "--prefix", "-e", "--environment"]),
     (&["lerna"], &["--scope", "--since"]),
-    (&["uv", "uvx"], &["--project", "--directory", "--with", "--from", "--extra", "--group", "--only-group", "--no-group", "--package", "--python", "-p", "--env-file"]),
+    (&["uv", "uvx"], &["--project", "--directory", "--with", "--from", "--extra", "--group", "--only-group", "--no-group", "--package", "--python", "-p", "--env-file", "--with-requirements", "--with-editable"]),
+    (&["coverage"], &["--source", "--omit", "--include", "--rcfile", "--data-file"]),
+    (&["bazel", "bazelisk"], &["--output_base"]),
     (&["poetry", "go", "meson"], &["-C", "--directory"]),
     (&["npx", "bunx"], &["-p", "--package"]),
-    (&["npm"], &["--prefix", "-w", "--workspace"]),
-    (&["pnpm", "yarn", "bun", "turbo"], &["--filter", "-F", "-C", "--dir", "--cwd", "--concurrency", "--from", "--include"]),
+    (&["npm"], &["--prefix", "-w", "--workspace", "--loglevel"]),
+    (&["pnpm", "yarn", "bun", "turbo"], &["--filter", "-F", "-C", "--dir", "--cwd", "--concurrency", "--from", "--include", "--reporter", "--workspace-concurrency", "--output-logs", "--cache-dir"]),
     (&["make", "gmake", "ninja", "ant"], &["-C", "-f", "--file", "--directory"]),
     (&["mise", "just", "task"], &["-C", "--cd", "-d", "--dir", "-f", "--justfile"]),
     (&["mvn", "mvnw", "gradle", "gradlew", "mvnd"], &["-pl", "--projects", "-f", "-p", "-P", "-x", "-T", "--tests", "--console"]),
+    (&["mvn", "mvnw", "mvnd"], &["-s", "--settings"]),
     (&["cargo"], &["--config", "-Z", "--color"]),
 ];
 

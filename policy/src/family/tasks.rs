@@ -34,6 +34,10 @@ pub fn script(argv: &[&str]) -> Option<Kind> {
     if operand.is_some_and(|word| table::NEVER_WORDS.contains(word)) {
         return None;
     }
+    // A file of tests is named for what it tests, which may be `setup` or `push`.
+    if (stem.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.rb") {
+        return Some(Kind::Test);
+    }
     let mut parts = parts(if table::RUNNER_SCRIPTS.contains(&stem) { operand? } else { stem });
     kind_of(&parts)?;
     // In the middle a word says little, as in `generate_test_data.py`.
@@ -47,6 +51,16 @@ pub fn is_errand(program: &str, arguments: &[&str]) -> bool {
     let names = [&program].into_iter().chain(task_words(program, arguments).first());
     installs(program, arguments)
         || names.flat_map(|name| parts(name)).any(|part| table::NEVER_WORDS.contains(&&*part))
+}
+
+/// Whether a check goes on to a task that exists for what it does elsewhere.
+pub fn names_an_errand(Family { program, kind }: Family, arguments: &[&str]) -> bool {
+    let names_all = table::NAME_ALL_TASKS.contains(&program);
+    let own = arguments.iter().take_while(|word| **word != "--");
+    let mut parts = own.flat_map(|word| word.split(['=', ',', '/'])).flat_map(parts);
+    (names_all || (kind == Kind::Build && table::NAME_MORE_TASKS.contains(&program)))
+        && parts
+            .any(|part| table::ERRAND_WORDS.contains(&&*part) || (names_all && part == "release"))
 }
 
 fn installs(program: &str, arguments: &[&str]) -> bool {
@@ -128,7 +142,9 @@ fn parts(name: &str) -> Vec<String> {
 
 fn kind_of(parts: &[String]) -> Option<Kind> {
     let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
-    if parts.iter().any(|part| table::NEVER_WORDS.contains(part)) {
+    let has_variants = matches!(parts.first(), Some(&("build" | "lint" | "typecheck")));
+    let is_variant = |part: &&str| has_variants && table::VARIANT_WORDS.contains(part);
+    if parts.iter().any(|part| table::NEVER_WORDS.contains(part) && !is_variant(part)) {
         return None;
     }
     let kind_of = |part: &&str| table::TASK_WORDS.iter().find(|(_, words)| words.contains(part));
