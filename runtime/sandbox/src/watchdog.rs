@@ -13,7 +13,7 @@ use toolahead_model::{Output, wire};
 
 use crate::findings::{Family, Findings};
 use crate::folder::output_in;
-use crate::job::{Limits, Order};
+use crate::job::{Limits, Order, RunKind};
 use crate::output::{Capture, Source};
 use crate::rechecks::Rechecks;
 use crate::room;
@@ -201,8 +201,13 @@ impl Meter {
         self.starved |=
             self.started.elapsed() > STARVATION && members.iter().any(|member| is_starved(member));
         let resident: u64 = members.iter().filter_map(|member| resident_bytes(member)).sum();
-        if resident + family.shared_memory() + self.unnamed.memory > limits.memory_bytes {
+        let used = resident + family.shared_memory() + self.unnamed.memory;
+        if used > limits.memory_bytes {
             return Some(format!("memory ({} MB)", limits.memory_bytes >> 20));
+        }
+        let meminfo = || fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        if watchdog.findings.kind != RunKind::Confined && takes_the_last(used, meminfo) {
+            return Some("memory: the machine has little left".to_owned());
         }
         if Instant::now() < self.next_weighing {
             return None;
@@ -243,6 +248,20 @@ fn bytes_below(folder: &Path) -> u64 {
     total
 }
 
+/// Whether a run that has `used` so much leaves the machine less than that, and less than a twentieth.
+/// The kernel would soon kill a process, and perhaps one of the user's.
+fn takes_the_last(used: u64, meminfo: impl FnOnce() -> String) -> bool {
+    /// Ending a smaller run would not help.
+    const LEAST: u64 = 128 << 20;
+    let Some(meminfo) = (used > LEAST).then(meminfo) else { return false };
+    let bytes = |name: &str| {
+        let line = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    };
+    let figures = bytes("MemAvailable:").zip(bytes("MemTotal:"));
+    figures.is_some_and(|(left, total)| left < used.min(total / 20))
+}
+
 fn field(file: &Path, index: usize) -> Option<u64> {
     fs::read_to_string(file).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
@@ -259,4 +278,20 @@ fn is_starved(member: &Path) -> bool {
         Duration::from_nanos(waited) > STARVATION
             && field(&file, 0).is_some_and(|ran| waited > 3 * ran)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::takes_the_last;
+
+    #[test]
+    fn a_run_gives_way_only_if_memory_is_short_and_it_holds_much() {
+        let judge = |used_mb: u64, left_mb: u64| {
+            takes_the_last(used_mb << 20, || {
+                format!("MemTotal: 16000000 kB\nMemAvailable: {} kB\n", left_mb << 10)
+            })
+        };
+        assert!(judge(2000, 500));
+        assert!(!judge(2000, 1500) && !judge(300, 500) && !judge(100, 50));
+    }
 }
