@@ -322,6 +322,9 @@ fn play(host: &Host, seed: u64, rounds: u64, round: Round, tally: &mut Tally) {
         counts: Cell::default(),
         log: Vec::new(),
     };
+    // Loading a locale is half of what these programs do.
+    twins.subject.set("LANG", "C");
+    twins.bare.set("LANG", "C");
     twins.subject.set("GATE", twins.gate.command());
     twins.edit("mkdir -p d/e; ln -s d l; echo 10 | tee a b d/a d/e/a raced ../outside/x".into());
     for (world, script) in

@@ -74,6 +74,19 @@ fn a_workspace_on_stacked_overlays(host: &Host) {
     assert_hits(&world, next_best(host), "src");
 }
 
+fn emptying_an_empty_file_in_memory_moves_its_mtime(host: &Host) {
+    let world = World::on(host);
+    mounts::tmpfs(&world.home(), "size=4g");
+    let _mounted = Mounted(world.home());
+    world.write(T, "#!/bin/sh\n: > empty; find empty -newer other\n");
+    world.sh("touch -d 2001-01-01 empty; touch -d 2002-01-01 other");
+    world.allow(T);
+    let _daemon = world.serve();
+    world.ahead(&[T]);
+    let (ran, hit) = world.counting(|| world.run(&[T]));
+    assert_eq!((ran.out().as_str(), hit), ("empty\n", true));
+}
+
 fn a_mount_below_temp(host: &Host) {
     let world = World::on(host);
     world.sh("mkdir ../tmp/sub");
@@ -291,6 +304,12 @@ mod awkward {
 
     on_host!(overlay: a_mount_below_temp, a_workspace_with_a_submount, a_workspace_on_stacked_overlays, state_on_an_overlay);
     on_host!(shadow: a_workspace_with_a_submount, a_workspace_on_stacked_overlays, state_on_an_overlay);
+}
+
+mod in_memory {
+    use super::emptying_an_empty_file_in_memory_moves_its_mtime;
+
+    on_host!(fuse: emptying_an_empty_file_in_memory_moves_its_mtime);
 }
 
 mod reflinks {

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -109,18 +109,22 @@ pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Resu
     Ok(())
 }
 
-/// Gives `copy`, which has the same bytes, the holes of `original`.
-pub fn copy_holes(original: &File, copy: &File) -> io::Result<()> {
-    let (mut offset, size) = (0, original.metadata()?.len());
-    while offset < size {
-        let data = next_data(original, offset..size)?;
-        if offset < data.start {
-            // To the end of the last block, or that would stay.
-            punch(copy, offset..data.start.next_multiple_of(BLOCK as u64))?;
+/// How many bytes of `copy` take up space only because an overlay has filled holes of `original`.
+pub fn filled_holes(original: &File, copy: &File) -> io::Result<u64> {
+    let (size, block) = (original.metadata()?.len(), copy.metadata()?.blksize());
+    let (mut filled, mut data) = (0, next_data(original, 0..size)?);
+    while data.end < size {
+        let next = next_data(original, data.end..size)?;
+        let mut rest = data.end..next.start.min(data.end + COPY_UP_CHUNK);
+        while !rest.is_empty() {
+            let found = next_data(copy, rest.clone())?;
+            let is_zeroes = |bytes: &&[u8]| bytes.iter().all(|byte| *byte == 0);
+            rest.start = found.end;
+            filled += read_range(copy, found)?.chunks(block as usize).filter(is_zeroes).count();
         }
-        offset = data.end;
+        data = next;
     }
-    copy.set_len(size)
+    Ok(filled as u64 * block)
 }
 
 pub fn has_holes(file: &File, range: Range<u64>) -> io::Result<bool> {

@@ -15,6 +15,7 @@ use crate::QuickMap;
 use crate::found::{Changed, Found};
 use crate::inodes::Aspect;
 use crate::node::{NodeId, ROOT};
+use crate::reads::Read;
 use crate::record::Record;
 use crate::times::Span;
 
@@ -46,8 +47,9 @@ impl Record {
         self.check_announcements(&found, ending.output)?;
         self.check_recorded_stamps(&found, ending.started)?;
         let span = Span::new(self, ending.started);
+        let Ending { evidence, folder, .. } = ending;
         let mut collector =
-            Collector { record: self, found, span, folder: ending.folder, effects: Vec::new() };
+            Collector { record: self, found, span, evidence, folder, effects: Vec::new() };
         collector.live_files()?;
         collector.new_files()?;
         let effects = collector.effects;
@@ -140,6 +142,7 @@ struct Collector<'a> {
     record: &'a mut Record,
     found: QuickMap<NodeId, Found>,
     span: Span,
+    evidence: Evidence,
     folder: &'a Path,
     effects: Vec<(NodeId, Change)>,
 }
@@ -241,9 +244,16 @@ impl Collector<'_> {
         lost.into_iter().for_each(|what| self.record.taint(Taint::Differs(what)));
         let is_retimed =
             stamp.mtime != was.mtime && (atime.is_some() || is_busy || !was.is_folder());
+        // The commit's own changes in a folder would move an mtime that the run has put back.
+        let is_put_back = was.is_folder()
+            && !is_retimed
+            && (atime.is_some() || (is_busy && self.evidence != Evidence::Traced));
+        if is_put_back {
+            self.record.read(home, Read::Status);
+        }
         let mtime = match is_retimed {
             true => Some(self.mtime(home, stamp.mtime)),
-            false => patch.as_ref().map(|_| Mtime::Chosen(was.mtime)),
+            false => (patch.is_some() || is_put_back).then_some(Mtime::Chosen(was.mtime)),
         };
         if was.is_folder() && (meta.is_some() || mtime.is_some()) {
             self.add(home, Change::FolderChanged { meta: meta.map(Box::new), mtime });

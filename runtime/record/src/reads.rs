@@ -12,6 +12,8 @@ use crate::record::Record;
 
 /// Files up to this size are hashed where their stamp may not follow their content.
 const HASHED_BYTES: u64 = 1 << 20;
+/// So are larger ones where nothing else tells, up to this size.
+const MOST_HASHED: u64 = 1 << 30;
 
 /// A call that is about to look at a path. Naming the path has made it an input already.
 #[derive(Clone, Copy, Debug)]
@@ -163,10 +165,15 @@ impl Record {
         *opened = true;
         let small = stamp.size <= HASHED_BYTES;
         let doubtful = fs::may_change_unseen(&file, small).unwrap_or(small && in_workspace);
-        if doubtful || !fs::settle(stamp.ctime) {
-            // A failure leaves a checksum that no claim will match.
-            *content = Some(fs::checksum(&file, stamp.size).unwrap_or_default());
+        if !doubtful && fs::settle(stamp.ctime) {
+            return;
+        } else if stamp.size > MOST_HASHED {
+            let path = self[id].path().display();
+            return self
+                .taint(Taint::Limit(format!("1 GiB for a file that must be hashed: {path}")));
         }
+        // A failure leaves a checksum that no claim will match.
+        *content = Some(fs::checksum(&file, stamp.size).unwrap_or_default());
     }
 
     pub(crate) fn list(&mut self, id: NodeId, is_continued: bool) {

@@ -32,9 +32,14 @@ fn holes_stay_holes(host: &Host) {
 }
 
 fn a_changed_file_shows_its_holes(host: &Host) {
-    let script =
-        "printf x | dd of=a bs=1 seek=9000 conv=notrunc status=none; mv b c; stat -c %b a c";
-    replays(host, "echo header | tee a b; truncate -s 3000001 a b; echo end >> a", script);
+    let script = "printf x | dd of=a bs=1 seek=9000 conv=notrunc status=none; mv b c
+        touch c; chmod 4555 c; mv d e; stat -c '%b %a' a c e/f";
+    let setup = "mkdir d; echo header | tee a b d/f; truncate -s 3000001 a b d/f; echo end >> a";
+    replays(host, setup, script);
+}
+
+fn a_folders_mtime_is_put_back(host: &Host) {
+    replays(host, "mkdir d; touch d/a; touch -d @1000 d", "rm d/a; touch -d @1000 d");
 }
 
 fn a_moved_folder_keeps_its_attributes(host: &Host) {
@@ -115,6 +120,7 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
 on_every_host!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
+    a_folders_mtime_is_put_back,
     a_changed_file_shows_its_holes,
     a_moved_folder_keeps_its_attributes,
     a_folders_attributes_and_default_acl_are_inputs,

@@ -132,12 +132,25 @@ os.wait()";
 
 fn what_is_missing_fails_as_it_would(host: &Host) {
     let script = "import os
-for path in ['no', 'no/a', 'a/no', 'l', 'l/', 'n' * 300, 'no/../a', ''] * 2:
+for path in ['no', 'no/a', 'a/no', 'l', 'l/', 'n' * 300, 'no/../a', '', 'shut/.', 'shut/../no'] * 2:
     for call in os.stat, os.lstat, os.readlink, os.chdir, open, lambda it: os.open(it, os.O_WRONLY):
         try: call(path)
         except OSError as error: print(path, error)
 open('no', 'w'); print(os.stat('no').st_size, os.path.exists('l'))";
-    replays(host, "touch a; ln -s no l", &python(script));
+    replays(host, "touch a; ln -s no l; mkdir -m 444 shut", &python(script));
+}
+
+fn the_shared_memory_of_another_process(host: &Host) {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    never_replays(host, "", &format!("test -e {}/late; echo $?", folder.path().display()));
+}
+
+fn a_process_asks_about_the_lock_of_another(host: &Host) {
+    let script = "import fcntl, os, struct
+file = open('a'); fcntl.lockf(file, fcntl.LOCK_SH)
+if not os.fork(): print(fcntl.fcntl(file, fcntl.F_GETLK, struct.pack('h30x', fcntl.F_WRLCK))[0])
+else: os.wait()";
+    replays_if(host.private_network, host, "touch a", &python(script));
 }
 
 fn the_cpus_of_the_caller(host: &Host) {
@@ -280,6 +293,8 @@ on_every_host!(
     the_groups_of_a_sockets_peer,
     a_signal_ends_the_wait_for_a_lock,
     what_is_missing_fails_as_it_would,
+    the_shared_memory_of_another_process,
+    a_process_asks_about_the_lock_of_another,
     new_names_are_listed_where_the_file_system_puts_them,
     a_renamed_folder_lists_the_inodes_of_its_files,
     a_caller_that_may_make_only_unix_sockets,

@@ -65,7 +65,8 @@ impl Stop<'_> {
     /// The same for those of a socket's peer. Only namespaces stop the call for this.
     pub(super) fn peer_groups(&self) -> Decision {
         let maps_one_user = self.scene.stage.job.call.surroundings.maps_one_user;
-        if self.scene.has_namespaces && !self.scene.is_root && !maps_one_user {
+        let is_unmapped = self.scene.has_namespaces && !self.scene.is_root && !maps_one_user;
+        if is_unmapped && self.int(1) == libc::SOL_SOCKET {
             self.taint(Taint::Namespaces("the groups of a socket's peer".to_owned()));
         }
         Decision::Allow

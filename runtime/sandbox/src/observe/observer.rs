@@ -55,7 +55,7 @@ impl<'a> Observer<'a> {
         let mut stop = Stop::new(*call, &mut record, &self.scene);
         let decision = match judge(&mut stop, &mut |stop| stop.decide(&mut self.network)) {
             // Its own arguments are wrong, and the kernel would say the same.
-            Err(errno @ (Errno::EFAULT | Errno::ENAMETOOLONG | Errno::EBADF)) => {
+            Err(errno @ (Errno::EFAULT | Errno::ENAMETOOLONG | Errno::EBADF | Errno::EACCES)) => {
                 Decision::Return(Err(errno))
             }
             decided => decided?,
@@ -163,9 +163,7 @@ impl Stop<'_> {
                 self.lock(self.int(1) & libc::LOCK_EX != 0, shares)
             }
             Operation::Fcntl => {
-                let mut kind = [0; 2];
-                self.call.tracee.read(self.word(2), &mut kind)?;
-                let kind = i32::from(i16::from_ne_bytes(kind));
+                let kind = self.lock_kind()?;
                 let asks = matches!(self.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
                 let shares = !asks && matches!(kind, libc::F_RDLCK | libc::F_UNLCK);
                 Ok(match self.lock(kind == libc::F_WRLCK, shares)? {

@@ -103,7 +103,8 @@ impl Stop<'_> {
         if self.scene.settings.borrow().has(&name) {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
         }
-        if name.ends_with("maps") && self.scene.ipc.borrow().has_salted_memory() {
+        let shows_mappings = name.ends_with("maps") || name.starts_with("self/map_files");
+        if shows_mappings && self.scene.ipc.borrow().has_salted_memory() {
             self.taint(Taint::Differs(format!("the System V keys in {}", shown())));
         }
         let outside = Path::new("/proc").join(&name);

@@ -219,6 +219,12 @@ impl Stop<'_> {
         Ok(self.reading(target))
     }
 
+    /// Of the record lock that an `fcntl` names.
+    pub fn lock_kind(&self) -> nix::Result<i32> {
+        let mut kind = [0; 2];
+        self.call.tracee.read(self.word(2), &mut kind).map(|()| i16::from_ne_bytes(kind).into())
+    }
+
     /// `shares` says that the call takes a shared lock, or gives one up.
     pub(super) fn lock(&mut self, exclusive: bool, shares: bool) -> nix::Result<Decision> {
         let Some(Target { id, .. }) = self.resolve(DESCRIPTOR)? else { return Ok(Decision::Allow) };

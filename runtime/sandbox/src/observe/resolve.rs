@@ -7,12 +7,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 use toolahead_model::{FileKind, Stamp, Taint};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, ROOT};
 
 use super::stop::{Decision, Pending, Stop, Target, Walk};
-use crate::trace::{Follow, OpenFlags, Operation, PathArgument};
+use crate::trace::{Follow, Look, Operation, PathArgument};
 
 const MOST_LINKS: usize = 40;
 /// No file system refuses a name of this length, which the record would take for absence.
@@ -39,12 +40,14 @@ impl Stop<'_> {
     /// Whether the record can answer the call with ENOENT. Searches of paths ask that over and over.
     fn is_missing(&self, target: Target) -> bool {
         let node = &self.record[target.id];
-        let only_reads = match self.call.operation {
-            Operation::Status(..) | Operation::Look(..) | Operation::Access { .. } => true,
-            Operation::Open(_, OpenFlags::Argument(_)) => self.open_flags & libc::O_CREAT == 0,
+        // The others can fail for a reason that comes first, as `open` does with EMFILE.
+        let only_looks = match self.call.operation {
+            Operation::Status(..) => true,
+            Operation::Look(at, Look::ReadLink) => self.int(at.next() as u8 + 1) > 0,
+            Operation::Access { at, mode } => at.follow == Follow::Yes && self.int(mode) & !7 == 0,
             _ => false,
         };
-        only_reads
+        only_looks
             && self.is_as_recorded(target)
             && node.is_absent()
             && node.path().file_name().is_some_and(|name| name.len() <= SHORT_NAME)
@@ -162,6 +165,7 @@ impl Stop<'_> {
             let (name, after) = rest[start..].split_at(length);
             position += start + length;
             let leads_to = match name {
+                b"." | b".." if !self.may_search(here) => return Err(Errno::EACCES),
                 b"." => continue,
                 b".." => {
                     here.id = self.record[here.id].parent();
@@ -202,6 +206,15 @@ impl Stop<'_> {
             }
             (path, position) = (Cow::Owned(leads_to), 0);
         }
+    }
+
+    /// For a name in it, the record finds that out.
+    fn may_search(&self, folder: Target) -> bool {
+        let node = &self.record[folder.id];
+        self.scene.is_root
+            || (!folder.touched && node.live().is_some_and(|it| it.mode & 0o111 == 0o111))
+            || access(&self.scene.sight.locate(node.path()), AccessFlags::X_OK)
+                != Err(Errno::EACCES)
     }
 
     /// What the run sees at a name in the folder `from`, and where it leads if it is a link.
@@ -246,15 +259,25 @@ impl Stop<'_> {
         {
             return Some(Decision::Return(Err(errno)));
         }
-        if target.kind.is_none()
-            && node.class() == Class::Volatile
-            && self.record.is_in_place(target.id)
-            && self.record.lineage(target.id).any(|above| above == self.scene.dev)
-            && !node.path().starts_with("/dev/pts")
-        {
+        if node.class() == Class::Volatile && self.is_of_the_machine(target) {
             self.taint(Taint::Differs(shown()));
         }
         None
+    }
+
+    /// Whether it is a live device that the view lacks, or lies in another process's shared memory.
+    fn is_of_the_machine(&self, target: Target) -> bool {
+        let path = |id: NodeId| self.record[id].path();
+        let is_shared = |id: NodeId| {
+            path(id).parent() == Some(Path::new("/dev/shm"))
+                && self.record.is_in_place(id)
+                && !self.record.profile.leads_to_writable(path(id))
+        };
+        let is_lacking = target.kind.is_none()
+            && self.record.is_in_place(target.id)
+            && path(target.id).starts_with("/dev")
+            && !path(target.id).starts_with("/dev/pts");
+        is_lacking || self.record.lineage(target.id).any(is_shared)
     }
 
     /// The decision on a call that only reads.

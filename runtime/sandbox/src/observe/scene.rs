@@ -1,7 +1,6 @@
 //! What stays the same from one call of a run to the next.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -40,8 +39,6 @@ pub struct Scene<'a> {
     pub devices: RefCell<QuickMap<u64, u64>>,
     /// What `statx` has said of inputs, by what it was asked for.
     pub statuses: RefCell<QuickMap<(NodeId, StatxFlags), Box<Status>>>,
-    /// The live files whose copies have been given their holes.
-    pub copied: RefCell<HashSet<NodeId>>,
     /// Of the threads that have had to do with a helper.
     pub commands: RefCell<QuickMap<Tracee, CommandLine>>,
     pub helpers: RefCell<Helpers>,
@@ -77,7 +74,6 @@ impl<'a> Scene<'a> {
                 .map_or(0, |it| it.device),
             devices: RefCell::default(),
             statuses: RefCell::default(),
-            copied: RefCell::default(),
             commands: RefCell::default(),
             helpers: RefCell::default(),
             settings: RefCell::default(),

@@ -34,9 +34,6 @@ pub trait Sight {
     /// Whether that has replaced any folder, so that whoever had it open holds a removed one.
     fn has_replaced_folders(&self) -> bool;
 
-    /// `path` is a new copy of the live file `origin`, whose holes the view may have filled.
-    fn restore_holes(&self, origin: &Path, path: &Path) -> io::Result<()>;
-
     /// Renames a file between two parts of the view, where the kernel will not.
     fn move_file(&self, from: &Path, to: &Path) -> io::Result<()>;
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::NixPath;
 use nix::errno::Errno;
 use rustix::fs::{AtFlags, Statx, StatxFlags, major, makedev, minor};
-use toolahead_model::{FileKind, Stamp, Taint};
+use toolahead_model::{FileKind, Stamp, Taint, ViewKind};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, Read};
 
@@ -34,7 +34,8 @@ enum Naming {
 
 impl Stop<'_> {
     pub(super) fn status(&mut self, at: PathArgument, layout: Layout) -> nix::Result<Decision> {
-        if self.status_flags(at) & !KNOWN_FLAGS != 0 {
+        let is_reserved = layout == Layout::Statx && self.int(3) & libc::STATX__RESERVED != 0;
+        if is_reserved || self.status_flags(at) & !KNOWN_FLAGS != 0 {
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
         let target = self.resolve_unchecked(at)?;
@@ -122,8 +123,20 @@ impl Stop<'_> {
         (status.stx_attributes, status.stx_mask) = (live.stx_attributes, live.stx_mask);
         if shown.is_folder() {
             status.stx_blocks = live.stx_blocks;
+        } else if live.stx_blocks * 512 < live.stx_size && shown.kind == FileKind::File {
+            status.stx_blocks = status.stx_blocks.saturating_sub(self.filled(origin, id) / 512);
         }
         Some(status)
+    }
+
+    /// The bytes of a sparse file's holes that the kernel's overlay has filled in its copy.
+    fn filled(&self, origin: NodeId, copy: NodeId) -> u64 {
+        let count = || {
+            let original = toolahead_fs::open_to_read(self.record[origin].path())?;
+            let located = self.scene.sight.locate(self.record[copy].path());
+            toolahead_fs::filled_holes(&original, &toolahead_fs::open_to_read(&located)?)
+        };
+        if self.scene.stage.job.host.view == ViewKind::Overlay { count().unwrap_or(0) } else { 0 }
     }
 
     /// Taken once for an input, since the claim checks that it still holds.

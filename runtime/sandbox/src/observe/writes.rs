@@ -199,7 +199,6 @@ impl Stop<'_> {
         for (id, gained) in write.paths().zip(gained).filter(|(_, gained)| *gained != 0) {
             self.record.count_subfolders(self.record[id].parent(), gained);
         }
-        self.restore_holes(write.target());
         let node = &self.record[write.target()];
         if matches!(write, Write::Change(_, Aspect::Content)) && !self.only_opens(write) {
             self.record.forbids(write.target(), false).into_iter().for_each(|it| self.taint(it));
@@ -208,19 +207,6 @@ impl Stop<'_> {
         if self.call.command.is_none() && node.class() == Class::Exact && !takes_away {
             let path = node.path().display();
             self.taint(Taint::Survivor(format!("it wrote {path} after the command had ended")));
-        }
-    }
-
-    /// The first change of a live file has copied it.
-    fn restore_holes(&self, id: NodeId) {
-        let Some(origin) = self.record[id].origin() else { return };
-        let (live, path) = (&self.record[origin], self.record[id].path());
-        if live.live_kind() == Some(FileKind::File)
-            && live.class() == Class::Exact
-            && self.scene.copied.borrow_mut().insert(origin)
-            && self.scene.sight.restore_holes(live.path(), path).is_err()
-        {
-            self.taint(Taint::Namespaces(format!("the holes of {}", path.display())));
         }
     }
 

@@ -55,6 +55,8 @@ impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // `cp -a` sets a mode through an ACL. A kernel without them refuses that live too.
         let _ = config.add_capabilities(InitFlags::FUSE_POSIX_ACL);
+        // Unlike `truncate`, `O_TRUNC` moves the mtime of an empty file on every file system.
+        let _ = config.add_capabilities(InitFlags::FUSE_ATOMIC_O_TRUNC);
         Ok(())
     }
 

@@ -180,7 +180,7 @@ impl Tree {
     }
 
     pub fn open(&mut self, number: INodeNo, flags: i32) -> io::Result<FileHandle> {
-        let access = OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE;
+        let access = OFlag::from_bits_truncate(flags) & (OFlag::O_ACCMODE | OFlag::O_TRUNC);
         let open = match self.path(number).map(|path| self.layer.place(path)) {
             Ok(Place::Live) if access == OFlag::O_RDONLY => {
                 let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
@@ -197,6 +197,9 @@ impl Tree {
             // Reopened through /proc after its last name has gone.
             Err(gone) => {
                 let open = self.files.values().find(|open| open.number == number).ok_or(gone)?;
+                if access.contains(OFlag::O_TRUNC) {
+                    open.file.set_len(0)?;
+                }
                 Open { number, file: open.file.try_clone()?, live: open.live }
             }
         };

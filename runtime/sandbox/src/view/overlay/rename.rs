@@ -39,7 +39,7 @@ pub fn rebuild(root: &File, folder: &Path) -> io::Result<()> {
 }
 
 /// The folder in the view that holds `path`, and its name there.
-pub fn holder<'p>(root: &File, path: &'p Path) -> io::Result<(Pinned, &'p OsStr)> {
+fn holder<'p>(root: &File, path: &'p Path) -> io::Result<(Pinned, &'p OsStr)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EBUSY)?;
     let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS;
     let how = OpenHow::new()

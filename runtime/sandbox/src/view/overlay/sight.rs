@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{chdir, fchdir};
-use toolahead_fs::{Entry, Pinned};
+use toolahead_fs::Entry;
 
 use super::mounts::Mounts;
 use super::rename;
@@ -34,10 +34,6 @@ impl<'a> Inside<'a> {
 
     pub fn note_fuse(&self, roots: impl Iterator<Item = PathBuf>) {
         self.on_fuse.get_or_init(|| roots.collect());
-    }
-
-    fn is_on_fuse(&self, path: &Path) -> bool {
-        self.on_fuse.get().into_iter().flatten().any(|root| path.starts_with(root))
     }
 
     fn is_held_open(&self, path: &Path) -> bool {
@@ -91,7 +87,7 @@ impl Sight for Inside<'_> {
     }
 
     fn make_movable(&self, folder: &Path) -> io::Result<()> {
-        let is_ours = self.is_on_fuse(folder);
+        let is_ours = self.on_fuse.get().into_iter().flatten().any(|root| folder.starts_with(root));
         let mut mounted = self.mounts.roots.iter().filter(|root| root.cover.is_none());
         if is_ours || !self.covers(folder) || mounted.any(|root| root.lower.starts_with(folder)) {
             return Ok(());
@@ -102,22 +98,6 @@ impl Sight for Inside<'_> {
 
     fn has_replaced_folders(&self) -> bool {
         self.has_rebuilt.get()
-    }
-
-    fn restore_holes(&self, origin: &Path, path: &Path) -> io::Result<()> {
-        let Ok(original) = toolahead_fs::open_to_read(origin) else { return Ok(()) };
-        let live = toolahead_fs::stamp_of(&original)?;
-        if self.is_on_fuse(path) || !toolahead_fs::has_holes(&original, 0..live.size)? {
-            return Ok(());
-        }
-        let (folder, name) = rename::holder(&self.root, path)?;
-        let pinned = Pinned::inside(folder, name)?;
-        let now = pinned.stamp()?;
-        if (now.kind, now.size, now.mtime) != (live.kind, live.size, live.mtime) {
-            return Ok(());
-        }
-        toolahead_fs::copy_holes(&original, &File::options().write(true).open(pinned.path())?)?;
-        pinned.set_times(None, Some(now.mtime))
     }
 
     fn move_file(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -58,7 +58,7 @@ impl View for Shadowed {
             !is_shared
         });
         // The kernel gives a program its own real path in /proc/self/maps and its auxiliary vector.
-        let needle = layer.upper().as_os_str().as_bytes();
+        let needle = layer.upper().parent().unwrap_or(layer.upper()).as_os_str().as_bytes();
         let mut shows_shadow = |what: &dyn std::fmt::Display| {
             record.taint(Taint::Differs(format!("{what} names the shadow's own path")));
         };

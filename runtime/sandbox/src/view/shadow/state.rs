@@ -123,11 +123,6 @@ impl Sight for Shadow {
         false
     }
 
-    /// The layer keeps them.
-    fn restore_holes(&self, _: &Path, _: &Path) -> io::Result<()> {
-        Ok(())
-    }
-
     /// One layer holds everything, so a rename is refused only where it would be live.
     fn move_file(&self, _: &Path, _: &Path) -> io::Result<()> {
         Err(Errno::EXDEV.into())

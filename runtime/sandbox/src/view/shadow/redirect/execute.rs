@@ -17,7 +17,7 @@ use toolahead_record::NodeId;
 
 use super::call::{Call, Mapped, Outcome};
 use crate::observe::Target;
-use crate::trace::PathArgument;
+use crate::trace::{Follow, PathArgument};
 use crate::view::layer;
 
 /// As much of a `#!` line as the kernel reads.
@@ -72,7 +72,9 @@ impl Call<'_, '_, '_> {
                 self.replace_first_argument(at, &words)?;
             }
             let real = self.shadow.layer.borrow().locate(self.stop.record[target.id].path());
-            let named = self.named_as(&program.written, real)?;
+            // `execveat` may be told to follow no link.
+            let follows = at.follow == Follow::Yes;
+            let named = if follows { self.named_as(&program.written, real)? } else { real };
             return self.point_at(at, walk, &named);
         }
         Err(Errno::ELOOP.into())

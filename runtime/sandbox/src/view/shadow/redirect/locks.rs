@@ -11,10 +11,15 @@ impl Call<'_, '_, '_> {
         let Some(target) = self.walk(0)?.target else { return Ok(Outcome::Pass) };
         let asks = operation == Operation::Fcntl
             && matches!(self.stop.int(1), libc::F_GETLK | libc::F_OFD_GETLK);
-        if asks || !self.is_on_live_file()? {
+        let node = &self.stop.record[target.id];
+        if asks && self.state.locked.contains(&target.id) {
+            self.stop.taint(Taint::Differs(format!("its own locks on {}", node.path().display())));
+        }
+        // A live file is open only to read, so the kernel refuses this one.
+        let writes = operation == Operation::Fcntl && self.stop.lock_kind()? == libc::F_WRLCK;
+        if asks || writes || !self.is_on_live_file()? {
             return Ok(Outcome::Pass);
         }
-        let node = &self.stop.record[target.id];
         let origin = &self.stop.record[node.origin().unwrap_or(target.id)];
         let unlocks = operation == Operation::Flock && self.stop.int(1) & libc::LOCK_UN != 0;
         let is_further = !unlocks && !self.state.locked.insert(target.id);
