@@ -112,6 +112,8 @@ struct Twins {
     subject: World,
     bare: World,
     gate: Gate,
+    /// Whether this round's script waits at the gate. A guess from an earlier round may too.
+    has_gate: bool,
     polls: Cell<u32>,
     /// The daemon's counts of hits and misses.
     counts: Cell<(u64, u64)>,
@@ -154,7 +156,7 @@ impl Twins {
     /// Looking for the gate is costly, and most scripts have none.
     fn open_gate(&self) {
         let polls = self.polls.replace(self.polls.get() + 1);
-        if polls % 4 == 3 {
+        if polls % (if self.has_gate { 4 } else { 32 }) == 3 {
             self.gate.open();
         }
     }
@@ -184,7 +186,8 @@ impl Twins {
         let mut half = || dice.lines(1..4, &[READS, READS, WRITES]);
         let text = format!("{}$PAUSE\necho run >> {RACED}\n{}", half(), half());
         let timing = dice.below(6);
-        let text = text.replace("$PAUSE", if timing == 0 { "$GATE; true" } else { "" });
+        self.has_gate = timing == 0;
+        let text = text.replace("$PAUSE", if self.has_gate { "$GATE; true" } else { "" });
         self.write_script(script, &text);
         self.log.push(format!("timing {timing} of {script}:\n{text}"));
 
@@ -318,6 +321,7 @@ fn play(host: &Host, seed: u64, rounds: u64, round: Round, tally: &mut Tally) {
         subject: World::on(&host),
         bare: World::on(&host),
         gate: Gate::new(),
+        has_gate: false,
         polls: Cell::new(0),
         counts: Cell::default(),
         log: Vec::new(),
