@@ -97,7 +97,11 @@ def fetch_zod(root: Path) -> None:
     options = {"strict": True, "noEmit": True, "module": "nodenext", "types": []}
     # All that it needs of Node's types.
     declared = "interface ErrorConstructor { captureStackTrace?(...all: unknown[]): void }\n"
-    settings = {"compilerOptions": options, "include": ["src"], "exclude": ["**/tests", "**/bench*"]}
+    settings = {
+        "compilerOptions": options,
+        "include": ["src"],
+        "exclude": ["**/tests", "**/bench*"],
+    }
     sources = '{ alias: { "zod/v3": import.meta.dirname + "/src/v3/index.ts" } }'
     config = f"export default {{ test: {sources} }};\n"
     write_files(root, {"tsconfig.json": json.dumps(settings), "vitest.config.js": config})
@@ -124,7 +128,9 @@ NPM = Suite(
     "minimist 1.2.8", "npm test", "index.js", "void {};", partial(fetch_with_tape, "minimist@1.2.8")
 )
 MYPY = replace(PYTEST, command="mypy --follow-imports=silent sqlparse/formatter.py")
-VITEST = Suite("zod 3.25.76", "vitest run v3/tests/a v3/tests/s", "src/v3/types.ts", "void {};", fetch_zod)
+VITEST = Suite(
+    "zod 3.25.76", "vitest run v3/tests/a v3/tests/s", "src/v3/types.ts", "void {};", fetch_zod
+)
 TSC = replace(VITEST, command="tsc")
 GO = Suite(
     "pflag 1.0.6",
