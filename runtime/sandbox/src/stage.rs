@@ -19,6 +19,7 @@ pub struct Stage<'a> {
     pub secrets: &'a Secrets,
     pub orders: &'a File,
     /// When the run began. Every time that it gives a file must be later.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub clock: Timestamp,
 }
 
