@@ -183,8 +183,21 @@ fn the_callers_own_redirect_target(host: &Host) {
         play.allow(T);
         let call = "@ ./t.sh > out.log 2>&1";
         play.miss(call);
-        play.sh("rm out.log; echo 22 > a");
-        play.think();
+        // A guess that began while the file was there lacks it, and the edit must void that one.
+        play.sh("rm out.log");
+        play.settle();
+        let mut stale = None;
+        play.with_toolahead(|play| {
+            let now = play.status();
+            stale = (!now["cache"][0].is_null()).then(|| now["stats"]["sandbox_runs"].as_u64());
+        });
+        play.sh("echo 22 > a");
+        play.with_toolahead(|play| {
+            play.wait_until("another guess", |now| {
+                Some(now["stats"]["sandbox_runs"].as_u64()) > stale
+            });
+            play.wait_prepared();
+        });
         play.hit(call);
         assert_eq!(play.read("out.log"), "22\na out.log t.sh\n");
         play.sh("rm out.log");
