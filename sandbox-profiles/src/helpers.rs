@@ -51,7 +51,7 @@ impl CommandLine {
         Self(program.into_iter().chain(words).collect::<Vec<_>>().join(&b' '))
     }
 
-    fn matches(&self, patterns: &[String]) -> bool {
+    pub(crate) fn matches(&self, patterns: &[String]) -> bool {
         patterns.iter().any(|pattern| matches_name(pattern.as_bytes(), &self.0))
     }
 }

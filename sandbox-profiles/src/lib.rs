@@ -11,6 +11,7 @@ mod classes;
 mod helpers;
 mod proc;
 mod rules;
+mod runtimes;
 mod syscalls;
 
 pub use builds::{BuildTool, Builds, Names};
@@ -18,4 +19,5 @@ pub use classes::Classes;
 pub use helpers::{CommandLine, Helper, HelperPath, Role};
 pub use proc::ProcFile;
 pub use rules::{Class, Mark, PathRules, Places, Profile, redact};
+pub use runtimes::Runtime;
 pub use syscalls::SyscallRules;

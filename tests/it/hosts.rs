@@ -61,7 +61,7 @@ macro_rules! on_hosts {
 pub type Named = (&'static str, fn() -> Host);
 
 /// The scenarios that a fenced clone does not play.
-const NOT_IN_A_CLONE: [&str; 18] = [
+const NOT_IN_A_CLONE: [&str; 17] = [
     // They must hit after a change beside their inputs. A fence validates whole folders, from the start.
     "a_file_edited_before_the_run_first_reads_it",
     "a_folders_mtime_counts_whoever_asks",
@@ -72,7 +72,6 @@ const NOT_IN_A_CLONE: [&str; 18] = [
     // Only a tracer sees these, as `docs/isolation.md` says.
     "a_reader_gets_the_last_line_of_a_removed_log",
     "space_is_reserved_in_a_live_file",
-    "the_kind_of_its_output",
     "a_caller_that_may_make_only_unix_sockets",
     // They must hit after calls that only a tracer can answer.
     "a_child_has_ended_when_its_pidfd_says_so",

@@ -71,7 +71,7 @@ impl Caller<'_> {
         let ours = if is_shell { output_kinds() } else { [kind(false); 2] };
         if prepared.asked.output_files.is_some_and(|files| files.map(kind) != ours) {
             return Err(Miss::CallDiffers(
-                "where its output goes, which the command syncs or opens again".to_owned(),
+                "where its output goes, which the command looks at".to_owned(),
             ));
         }
         let old_folder = prepared.asked.old_folder.as_ref();

@@ -52,7 +52,7 @@ pub fn differing_ranges(old: &File, new: &File) -> io::Result<Vec<Range<u64>>> {
         Some(last) if last.end == range.start => last.end = range.end,
         _ => ranges.push(range),
     };
-    let (mut offset, mut old_data, mut new_data, mut filled_until) = (0, 0..0, 0..0, 0);
+    let (mut offset, mut old_data, mut new_data) = (0, 0..0, 0..0);
     while offset < shared {
         for (file, data) in [(old, &mut old_data), (new, &mut new_data)] {
             if data.end <= offset {
@@ -66,12 +66,8 @@ pub fn differing_ranges(old: &File, new: &File) -> io::Result<Vec<Range<u64>>> {
             .into_iter()
             .filter(|edge| *edge > start)
             .fold(shared.min(start + CHUNK), u64::min);
-        let (was_data, is_data) = (old_data.contains(&start), new_data.contains(&start));
-        if was_data {
-            filled_until = offset + COPY_UP_CHUNK;
-        }
         let (before, after) = (read_range(old, start..offset)?, read_range(new, start..offset)?);
-        if was_data != is_data && (was_data || start >= filled_until) {
+        if old_data.contains(&start) != new_data.contains(&start) {
             add(start..offset);
         } else if before != after {
             let blocks =
@@ -82,12 +78,7 @@ pub fn differing_ranges(old: &File, new: &File) -> io::Result<Vec<Range<u64>>> {
         }
     }
     if shared < longer {
-        // The block at the old end may be a hole that only the copying has filled.
-        let block_end = shared.next_multiple_of(BLOCK as u64).min(longer);
-        let stays_hole = old_size < new_size
-            && has_holes(old, shared.saturating_sub(1)..shared)?
-            && read_range(new, shared..block_end)?.iter().all(|byte| *byte == 0);
-        add(if stays_hole { block_end } else { shared }..longer);
+        add(shared..longer);
     }
     Ok(ranges)
 }
@@ -125,6 +116,11 @@ pub fn filled_holes(original: &File, copy: &File) -> io::Result<u64> {
         data = next;
     }
     Ok(filled as u64 * block)
+}
+
+pub fn has_hole_after_data(file: &File) -> io::Result<bool> {
+    let size = file.metadata()?.len();
+    Ok(next_data(file, 0..size)?.end < size)
 }
 
 pub fn has_holes(file: &File, range: Range<u64>) -> io::Result<bool> {

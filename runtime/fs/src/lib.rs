@@ -18,7 +18,8 @@ mod stamp;
 
 pub use clock::{coarse_now, is_racy, now, settle, wait_until_past};
 pub use content::{
-    checksum, copy_range, differing_ranges, filled_holes, has_holes, open_to_read, read_range,
+    checksum, copy_range, differing_ranges, filled_holes, has_hole_after_data, has_holes,
+    open_to_read, read_range,
 };
 pub use copy::{copy, copy_content, copy_meta};
 #[cfg(target_os = "linux")]

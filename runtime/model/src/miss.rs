@@ -40,6 +40,9 @@ pub enum Taint {
     Fence(String),
     #[error("validating its inputs would take {0} ms, over a tenth of its run")]
     Costly(u64),
+    /// It is then run again without one.
+    #[error("it could tell that the tracer's stub is in its processes")]
+    Stub,
 }
 
 /// Why a call runs normally.

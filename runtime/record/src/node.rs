@@ -97,6 +97,10 @@ impl Node {
         self.busy
     }
 
+    pub fn is_being_written(&self) -> bool {
+        self.in_flight > 0
+    }
+
     pub fn is_locked_exclusively(&self) -> bool {
         self.lock == Some(true)
     }

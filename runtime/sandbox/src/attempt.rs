@@ -31,6 +31,7 @@ pub struct Attempt<'a> {
     pub orders: &'a File,
     pub started: Instant,
     pub stand_in: Option<&'a StandIn>,
+    pub may_have_stub: bool,
 }
 
 /// What is needed to tell when a result has gone stale.
@@ -51,7 +52,9 @@ impl Attempt<'_> {
         record.at(&job.call.cwd);
         job.after.iter().for_each(|folder| record.follow(folder));
         let findings = &Findings::new(record, job.kind);
-        let stage = Stage { job, folder, findings, secrets: &secrets, orders: self.orders, clock };
+        let Self { orders, may_have_stub, .. } = *self;
+        let stage =
+            Stage { job, folder, findings, secrets: &secrets, orders, clock, may_have_stub };
         let mut view = view::create(&stage)?;
         let Some(mut executed) = view.execute(&stage)? else {
             return Ok((

@@ -1,5 +1,6 @@
 //! Making a run again where a second one can be exact: in the shadow if namespaces spoiled the first,
-//! and inside a wider fence if it crossed its own.
+//! without the tracer's stub if it could tell that it had one, and inside a wider fence if it
+//! crossed its own.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,8 +24,17 @@ pub fn run(
 ) -> Result<(Ending, Option<Kept>), Failure> {
     let stand_in = StandIn::install(folder, &job.call.descriptors)
         .step("stand in for the caller's descriptors")?;
-    let attempt =
-        |job: &Job| Attempt { job, folder, orders, started, stand_in: stand_in.as_ref() }.run();
+    let stand_in = stand_in.as_ref();
+    let attempt = |job: &Job| {
+        without_stub_if_noticed(Attempt {
+            job,
+            folder,
+            orders,
+            started,
+            stand_in,
+            may_have_stub: true,
+        })
+    };
     let Some(in_shadow) = in_shadow(job) else {
         for _ in 0..MOST_WIDENINGS {
             match attempt(job)? {
@@ -35,7 +45,7 @@ pub fn run(
         }
         return attempt(job);
     };
-    let mark = mark_of(job);
+    let mark = mark_of(job, "shadowed");
     let mut first = None;
     if !mark.exists() {
         match attempt(job)? {
@@ -48,9 +58,7 @@ pub fn run(
     }
     let ended = attempt(&in_shadow);
     let _ = match ended {
-        Ok((Ending::Finished(_), _)) => {
-            mark.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&mark, ""))
-        }
+        Ok((Ending::Finished(_), _)) => set(&mark),
         Ok((Ending::Stale(_), _)) => Ok(()),
         Ok((Ending::Tainted(..) | Ending::Failed(_), _)) | Err(_) => fs::remove_file(&mark),
     };
@@ -62,6 +70,19 @@ pub fn run(
         (Err(_), Some(Ending::Tainted(taints, _))) => Ok((Ending::Tainted(taints, None), None)),
         (ended, _) => ended,
     }
+}
+
+fn without_stub_if_noticed(attempt: Attempt) -> Result<(Ending, Option<Kept>), Failure> {
+    let mark = mark_of(attempt.job, "without-stub");
+    if !mark.exists() {
+        match attempt.run()? {
+            (Ending::Tainted(taints, _), _) if taints.contains(&Taint::Stub) => {}
+            ended => return Ok(ended),
+        }
+        let _ = set(&mark);
+        toolahead_fs::remove_tree(&attempt.folder.join(crate::attempt::VIEW));
+    }
+    Attempt { may_have_stub: false, ..attempt }.run()
 }
 
 fn is_for_namespaces(ending: &Ending) -> bool {
@@ -79,9 +100,13 @@ fn in_shadow(job: &Job) -> Option<Job> {
     is_possible.then(|| Job { host, ..job.clone() })
 }
 
-/// An empty file that says that the check belongs in the shadow.
-fn mark_of(job: &Job) -> PathBuf {
+/// An empty file that says, by its `folder`, how the check is to be run.
+fn mark_of(job: &Job, folder: &str) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     (&job.call.cwd, &job.call.argv).hash(&mut hasher);
-    job.runtime_dir.join("shadowed").join(format!("{:016x}", hasher.finish()))
+    job.runtime_dir.join(folder).join(format!("{:016x}", hasher.finish()))
+}
+
+fn set(mark: &Path) -> std::io::Result<()> {
+    mark.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(mark, ""))
 }

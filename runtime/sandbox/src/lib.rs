@@ -8,6 +8,8 @@ mod attempt;
 mod chain;
 #[cfg(target_os = "linux")]
 mod confine;
+#[cfg(target_os = "linux")]
+mod elf;
 mod fallback;
 mod findings;
 mod folder;

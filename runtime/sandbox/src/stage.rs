@@ -21,6 +21,9 @@ pub struct Stage<'a> {
     /// When the run began. Every time that it gives a file must be later.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub clock: Timestamp,
+    /// Whether the tracer may put its stub into the run's processes.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub may_have_stub: bool,
 }
 
 impl<'a> Stage<'a> {

@@ -31,6 +31,11 @@ fn holes_stay_holes(host: &Host) {
     replays(host, "echo header | tee image small; truncate -s 20M image", script);
 }
 
+fn zeroes_that_are_written_fill_a_hole(host: &Host) {
+    let script = "dd if=/dev/zero of=image bs=4096 seek=4 count=2 conv=notrunc status=none";
+    replays(host, "echo header > image; truncate -s 2M image", script);
+}
+
 fn a_changed_file_shows_its_holes(host: &Host) {
     let script = "printf x | dd of=a bs=1 seek=9000 conv=notrunc status=none; mv b c
         touch c; chmod 4555 c; mv d e; stat -c '%b %a' a c e/f";
@@ -120,6 +125,7 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
 on_every_host!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
+    zeroes_that_are_written_fill_a_hole,
     a_folders_mtime_is_put_back,
     a_changed_file_shows_its_holes,
     a_moved_folder_keeps_its_attributes,

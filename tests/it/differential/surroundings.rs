@@ -177,22 +177,13 @@ fn output_by_its_path(host: &Host) {
     });
 }
 
-fn the_kind_of_its_output(host: &Host) {
-    let script = "import os, sys
-print(os.fstat(1).st_mode >> 12, os.fstat(2).st_mode >> 12, sys.stdout.seekable())
-try: os.fsync(1)
-except OSError: print('no file')";
-    differential(host, |play| {
-        prepare(play, "", &python(script));
-        let piped = "@ ./t.sh | cat";
-        for (call, other, kinds) in [(T, piped, "8 8 True\n"), (piped, T, "1 8 False\nno file\n")] {
-            play.ahead(call);
-            assert_eq!(play.hit(call).out(), kinds);
-            play.ahead(call);
-            play.miss(other);
-        }
-    });
-    never_replays(host, "", &python("import os; os.write(1, b'first'); os.ftruncate(1, 2)"));
+/// Longer than the interpreter's path, or shorter than a shadow's.
+fn a_program_finds_its_name_as_it_was_called(host: &Host) {
+    let source = "import ctypes; libc = ctypes.CDLL(None); libc.getauxval.restype = ctypes.c_char_p
+print(len(libc.getauxval(31)))";
+    let long = format!("{}show", "./".repeat(200));
+    let setup = format!("echo '#!/usr/bin/python3 -BS\n{source}' > show; chmod +x show");
+    replays(host, &setup, &format!("./show; {long}"));
 }
 
 fn new_names_are_listed_where_the_file_system_puts_them(host: &Host) {
@@ -321,5 +312,5 @@ on_every_host!(
     the_cpus_of_the_caller,
     the_network_interfaces,
     output_by_its_path,
-    the_kind_of_its_output,
+    a_program_finds_its_name_as_it_was_called,
 );

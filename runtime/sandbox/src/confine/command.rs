@@ -37,9 +37,15 @@ pub fn confine(
     entrance: &dyn Entrance,
     writable: &[PathBuf],
     table: &Table,
+    has_stub: bool,
     tracer: &UnixStream,
 ) -> Result<(), Failure> {
-    let filter = filter::compile(table)?;
+    // In a shadow, a lock that the tracer does not see would be on a live file.
+    let opened = |program| match has_stub {
+        true => filter::open_to_the_stub(program, job.host.view != ViewKind::Shadow),
+        false => program,
+    };
+    let filter = opened(filter::compile(table)?);
     prctl::set_no_new_privs().step("give up new privileges")?;
     // ABI 1 refuses every rename between folders, which rustc needs.
     if job.host.landlock_abi >= 2 {
@@ -50,7 +56,7 @@ pub fn confine(
     drop_capabilities(job)?;
     take_on_call(job)?;
     // First, since the other filters deny listeners.
-    if let Some(notifications) = filter::compile_notifications(table)? {
+    if let Some(notifications) = filter::compile_notifications(table)?.map(opened) {
         trace::listen(&notifications, tracer).step("hand the listener to the tracer")?;
     }
     if job.host.view == ViewKind::Shadow {

@@ -6,8 +6,10 @@ use seccompiler::{
 };
 
 use crate::job::{Failure, Step};
-use crate::trace::{Operation, Table, When};
+use crate::trace::{Operation, Stub, Table, When};
 
+/// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
+pub const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
 const ABSENT: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 
 pub fn compile(table: &Table) -> Result<BpfProgram, Failure> {
@@ -43,6 +45,42 @@ pub fn compile_notifications(table: &Table) -> Result<Option<BpfProgram>, Failur
     Ok(Some(program))
 }
 
+/// Lets the stub's own calls pass `program`: an `fstat`, and if `may_lock`, a lock that does not wait.
+pub fn open_to_the_stub(program: BpfProgram, may_lock: bool) -> BpfProgram {
+    use std::mem::offset_of;
+
+    use libc::seccomp_data as Data;
+
+    let (number, position) = (offset_of!(Data, nr), offset_of!(Data, instruction_pointer));
+    let status = vec![(number, libc::SYS_fstat as u32)];
+    let command = (offset_of!(Data, args) + 8, libc::F_SETLK as u32);
+    let lock = may_lock.then(|| vec![(number, libc::SYS_fcntl as u32), command]);
+    // The number comes first, or the kernel could not cache the verdict on all other calls.
+    let from_the_stub = [
+        (offset_of!(Data, arch), ARCHITECTURE),
+        (position, Stub::OWN_CALLS as u32),
+        (position + 4, (Stub::OWN_CALLS >> 32) as u32),
+    ];
+    let mut steps = Vec::new();
+    for tests in [status].into_iter().chain(lock).map(|it| [&it[..], &from_the_stub].concat()) {
+        for (index, (field, value)) in tests.iter().enumerate() {
+            let rest = 2 * (tests.len() - index) as u8 - 1;
+            steps.extend([load(*field), instruction(libc::BPF_JMP | libc::BPF_JEQ, rest, *value)]);
+        }
+        steps.push(instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
+    }
+    steps.into_iter().chain(program).collect()
+}
+
+/// A test that fails skips `jf` instructions.
+fn instruction(code: u32, jf: u8, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+fn load(field: usize) -> sock_filter {
+    instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, field as u32)
+}
+
 fn build(
     calls: impl Iterator<Item = (u32, When)>,
     action: SeccompAction,
@@ -59,15 +97,13 @@ fn build(
 
 /// A filter of seccompiler's has one action, so the others are a few instructions before it.
 fn before(absent: impl Iterator<Item = u32>) -> BpfProgram {
-    let instruction = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
-    let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
     let tests = absent.map(|number| (libc::BPF_JEQ, number, ABSENT));
     let steps = tests
         .chain([(libc::BPF_JGE, Table::first_unknown(), libc::SECCOMP_RET_TRACE)])
         .flat_map(|(test, number, action)| {
             [instruction(libc::BPF_JMP | test, 1, number), instruction(libc::BPF_RET, 0, action)]
         });
-    [load_number].into_iter().chain(steps).collect()
+    [load(0)].into_iter().chain(steps).collect()
 }
 
 /// Rules of which any one stops the call; none means always.

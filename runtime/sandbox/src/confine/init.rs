@@ -18,7 +18,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 use serde::{Deserialize, Serialize};
-use toolahead_model::{Status, Taint, Timestamp, ViewKind, wire};
+use toolahead_model::{Status, Taint, ViewKind, wire};
 use toolahead_process::wait_for;
 use toolahead_profiles::{CommandLine, Helper, Role};
 
@@ -41,9 +41,9 @@ pub enum Message {
 
 pub struct Init<'a> {
     pub job: &'a Job,
-    pub clock: Timestamp,
     pub entrance: &'a dyn Entrance,
     pub table: &'a Table,
+    pub has_stub: bool,
     /// Readable once the supervisor has mapped the user and attached.
     pub go: PipeReader,
     pub tell: PipeWriter,
@@ -119,8 +119,14 @@ impl Init<'_> {
         child.stdin(empty_stdin(call).step("open its stdin")?);
         child.stdout(self.stdout.try_clone().step("pass on stdout")?);
         child.stderr(self.stderr.try_clone().step("pass on stderr")?);
-        command::confine(self.job, self.entrance, writable, self.table, &self.tracer)?;
-        toolahead_fs::wait_until_past(self.clock);
+        command::confine(
+            self.job,
+            self.entrance,
+            writable,
+            self.table,
+            self.has_stub,
+            &self.tracer,
+        )?;
         earlier.iter().try_for_each(Earlier::copy_into_view)?;
         Err(child.exec()).step(format_args!("execute {program}"))
     }

@@ -85,8 +85,16 @@ impl Stop<'_> {
         self.call.tracee.write(self.word(1), &sets).map(|()| Decision::Return(Ok(0)))
     }
 
+    /// A filter of the run's own may refuse a call that the stub would answer.
+    pub(super) fn confine(&self) -> Decision {
+        self.notice_stub();
+        Decision::Allow
+    }
+
     pub(super) fn prctl(&self) -> Decision {
-        if !MIRRORED_PRCTLS.contains(&self.int(0)) {
+        if self.int(0) == libc::PR_SET_SECCOMP {
+            return self.confine();
+        } else if !MIRRORED_PRCTLS.contains(&self.int(0)) {
             return self
                 .deny(Taint::Denied(format!("prctl option {}", self.int(0))), Errno::EINVAL);
         }
@@ -104,10 +112,13 @@ impl Stop<'_> {
         new: Option<u8>,
         old: Option<u8>,
     ) -> nix::Result<Decision> {
-        let believed = self.scene.core_limit.get().filter(|it| it.resource == self.int(resource));
-        let Some(believed) = believed else { return Ok(Decision::Allow) };
         let (tracee, pointer) =
             (self.call.tracee, |index: Option<u8>| Some(self.word(index?)).filter(|it| *it != 0));
+        if self.int(resource) == libc::RLIMIT_AS as i32 && pointer(new).is_some() {
+            self.notice_stub();
+        }
+        let believed = self.scene.core_limit.get().filter(|it| it.resource == self.int(resource));
+        let Some(believed) = believed else { return Ok(Decision::Allow) };
         if let Some(address) = pointer(new) {
             let (soft, hard) = (tracee.read_word(address)?, tracee.read_word(address + 8)?);
             if soft > believed.soft || hard > believed.hard || soft > hard {

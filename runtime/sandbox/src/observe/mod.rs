@@ -15,6 +15,7 @@ mod outputs;
 mod owner;
 mod proc;
 mod reads;
+mod repeats;
 mod resolve;
 mod scene;
 mod settings;

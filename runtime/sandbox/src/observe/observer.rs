@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write as _;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -16,7 +17,7 @@ use super::scene::Scene;
 use super::sight::Sight;
 use super::stop::{Decision, Pending, Stop};
 use crate::stage::Stage;
-use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Tracee};
+use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Stub, Tracee};
 
 pub struct Observer<'a> {
     scene: Scene<'a>,
@@ -26,8 +27,14 @@ pub struct Observer<'a> {
 
 impl<'a> Observer<'a> {
     /// `outputs` are /proc's names for what takes the run's output.
-    pub fn new(stage: &'a Stage, sight: &'a dyn Sight, init: Pid, outputs: Vec<PathBuf>) -> Self {
-        let scene = Scene::new(stage, sight, init, outputs);
+    pub fn new(
+        stage: &'a Stage,
+        sight: &'a dyn Sight,
+        init: Pid,
+        outputs: Vec<PathBuf>,
+        stub: Option<Rc<Stub>>,
+    ) -> Self {
+        let scene = Scene::new(stage, sight, init, outputs, stub);
         Self { scene, network: Network::new(&stage.job.host), pending: QuickMap::default() }
     }
 
@@ -127,6 +134,7 @@ impl Handler for Observer<'_> {
     /// Nobody knows whether a write that was cut off took effect.
     fn forget(&mut self, tracee: Tracee) {
         self.scene.commands.borrow_mut().remove(&tracee);
+        self.scene.output_looks.borrow_mut().remove(&tracee);
         let Some((call, Pending::Write(write, _))) = self.pending.remove(&tracee) else { return };
         let mut record = self.scene.stage.findings.record();
         let is_change = matches!(write, Write::Change(..));
@@ -180,14 +188,17 @@ impl Stop<'_> {
             Operation::OnProcess(call) => Ok(self.on_process(call)),
             Operation::Limit { resource, new, old, .. } => self.limit(resource, new, old),
             Operation::OnSocket(_) => Ok(self.peer_groups()),
-            Operation::WorkingDirectory => Ok(Decision::Allow),
+            Operation::WorkingDirectory | Operation::ThreadPointer => Ok(Decision::Allow),
             Operation::Ipc(kind, call) => self.ipc(kind, call),
             Operation::Parent => Ok(self.parent()),
             Operation::Groups => self.groups(),
             Operation::Capabilities => self.capabilities(),
             Operation::Prctl => Ok(self.prctl()),
             Operation::Privileged => Ok(Decision::Await(Pending::Privileged)),
-            Operation::Denied | Operation::Debug(_) => {
+            Operation::Confine if self.word(1) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0 => {
+                Ok(self.confine())
+            }
+            Operation::Denied | Operation::Confine | Operation::Debug(_) => {
                 Ok(self.deny(Taint::Denied(self.call.name.to_owned()), Errno::EPERM))
             }
             Operation::Absent => Ok(Decision::Return(Err(Errno::ENOSYS))),

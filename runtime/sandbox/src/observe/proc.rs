@@ -9,7 +9,7 @@ use toolahead_profiles::ProcFile;
 
 use super::owner::{Owner, owner_of};
 use super::stop::{Decision, Stop};
-use crate::trace::{Lane, Operation};
+use crate::trace::{Lane, Operation, Stub};
 
 /// The lines of `status` and `limits` that would show the tracer or the sandbox.
 const TELLING_LINES: [&str; 7] =
@@ -109,6 +109,16 @@ impl Stop<'_> {
         }
         let outside = Path::new("/proc").join(&name);
         let served = match ProcFile::of(&name) {
+            Some(ProcFile::AsItIs) if shows_mappings && self.stub().is_some() => {
+                let maps = name == "self/maps" && self.call.lane == Lane::Notification;
+                let own = Path::new("/proc").join(self.call.tracee.0.to_string()).join("maps");
+                let file = if names[0].ends_with("self") { own } else { self.in_view(&names) };
+                let served = maps.then(|| fs::read(file).ok()).flatten();
+                if served.is_none() {
+                    self.notice_stub();
+                }
+                served.map(|maps| Stub::hide_in(&maps))
+            }
             Some(ProcFile::AsItIs) => None,
             Some(ProcFile::Mirrored) => {
                 self.scene.has_namespaces.then(|| fs::read(outside).ok()).flatten()

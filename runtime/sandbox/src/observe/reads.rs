@@ -14,7 +14,7 @@ use toolahead_record::{Aspect, NodeId, Read, Write};
 use super::interpreter::interpreter_of;
 use super::owner::held_by;
 use super::stop::{Decision, Pending, Stop, Target};
-use crate::trace::{DESCRIPTOR, Follow, Look, OpenFlags, PathArgument};
+use crate::trace::{Answer, DESCRIPTOR, Follow, Look, OpenFlags, Operation, PathArgument};
 
 /// As deep as the kernel follows scripts whose interpreters are scripts, and then the ELF loader.
 const MOST_INTERPRETERS: usize = 6;
@@ -23,6 +23,7 @@ impl Stop<'_> {
     pub(super) fn look(&mut self, at: PathArgument, look: Look) -> nix::Result<Decision> {
         let Some(target) = self.resolve_unchecked(at)? else { return Ok(Decision::Allow) };
         if look == Look::ReadLink && self.is_no_link(target) {
+            self.repeat_for_path(target.id, Answer::Fails(Errno::EINVAL));
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
         self.look_again(target);
@@ -56,8 +57,10 @@ impl Stop<'_> {
     fn is_no_link(&self, target: Target) -> bool {
         let node = &self.record[target.id];
         matches!(target.found(), Some(FileKind::Directory | FileKind::File))
-            && !matches!(node.class(), Class::Secret | Class::Volatile)
-            && (target.touched || self.is_as_recorded(target))
+            && match target.touched {
+                true => !matches!(node.class(), Class::Secret | Class::Volatile),
+                false => self.is_as_recorded(target),
+            }
             && self.walks.first().is_some_and(|it| it.written == node.path().as_os_str().as_bytes())
     }
 
@@ -239,6 +242,14 @@ impl Stop<'_> {
             return Ok(self.deny(Taint::Namespaces(what), Errno::ENOLCK));
         }
         self.record.read(id, if exclusive { Read::ExclusiveLock } else { Read::SharedLock });
+        // After an exclusive lock, no other has anything to add to the record.
+        if self.scene.has_namespaces
+            && !is_live
+            && (self.call.operation, self.int(1)) == (Operation::Fcntl, libc::F_SETLK)
+            && self.record[self.record[id].origin().unwrap_or(id)].is_locked_exclusively()
+        {
+            self.repeat_for_descriptor(id, Answer::Passes);
+        }
         // Nothing in the run can contend for it, and the claim looks for those outside that do.
         Ok(if is_live { Decision::Return(Ok(0)) } else { Decision::Allow })
     }

@@ -13,7 +13,7 @@ use toolahead_profiles::Class;
 use toolahead_record::{NodeId, ROOT};
 
 use super::stop::{Decision, Pending, Stop, Target, Walk};
-use crate::trace::{Follow, Look, Operation, PathArgument};
+use crate::trace::{Answer, Follow, Look, Operation, PathArgument};
 
 const MOST_LINKS: usize = 40;
 /// No file system refuses a name of this length, which the record would take for absence.
@@ -39,7 +39,6 @@ impl Stop<'_> {
 
     /// Whether the record can answer the call with ENOENT. Searches of paths ask that over and over.
     fn is_missing(&self, target: Target) -> bool {
-        let node = &self.record[target.id];
         // The others can fail for a reason that comes first, as `open` does with EMFILE.
         let only_looks = match self.call.operation {
             Operation::Status(..) => true,
@@ -47,8 +46,12 @@ impl Stop<'_> {
             Operation::Access { at, mode } => at.follow == Follow::Yes && self.int(mode) & !7 == 0,
             _ => false,
         };
-        only_looks
-            && self.is_as_recorded(target)
+        only_looks && self.is_absent_as_recorded(target)
+    }
+
+    fn is_absent_as_recorded(&self, target: Target) -> bool {
+        let node = &self.record[target.id];
+        self.is_as_recorded(target)
             && node.is_absent()
             && node.path().file_name().is_some_and(|name| name.len() <= SHORT_NAME)
             && self.walks.first().is_some_and(|walk| !walk.written.is_empty())
@@ -116,9 +119,11 @@ impl Stop<'_> {
         follow: bool,
     ) -> nix::Result<Option<Target>> {
         let link = descriptor.map_or("cwd".to_owned(), |number| format!("fd/{number}"));
-        if let Some(start) = self.file_behind(self.scene.link_of(self.call.tracee, &link)?) {
+        let link = self.scene.link_of(self.call.tracee, &link)?;
+        if let Some(start) = self.file_behind(link.clone()) {
             return self.walk(&joined(start, path), follow);
         }
+        self.nameless = Some(link);
         let uses_folder = !path.is_empty() || matches!(self.call.operation, Operation::List { .. });
         if path.starts_with(b"..") || (uses_folder && self.scene.sight.has_replaced_folders()) {
             self.taint(Taint::Hole("it used a folder that has no path any more".to_owned()));
@@ -185,6 +190,7 @@ impl Stop<'_> {
                 _ => {
                     let id = self.record.child(here.id, OsStr::from_bytes(name));
                     self.pass(id);
+                    self.passed.push(id);
                     let (next, link) = self.step_to(id, here);
                     self.crossed |=
                         next.touched && self.scene.sight.is_redirected(self.record[id].path());
@@ -282,11 +288,21 @@ impl Stop<'_> {
 
     /// The decision on a call that only reads.
     pub(super) fn reading(&self, target: Target) -> Decision {
-        self.hidden(target).unwrap_or(match self.scene.is_root && target.guarded {
+        const WRITING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | libc::O_TMPFILE;
+        if let Some(refusal) = self.hidden(target) {
+            return refusal;
+        }
+        // The stub finds out for itself whether a descriptor is left.
+        let opens_to_read = matches!(self.call.operation, Operation::Open(..))
+            && self.open_flags & WRITING & !libc::O_DIRECTORY == 0;
+        if self.is_missing(target) || (opens_to_read && self.is_absent_as_recorded(target)) {
+            self.repeat_for_path(target.id, Answer::Fails(Errno::ENOENT));
+        }
+        match self.scene.is_root && target.guarded {
             _ if self.is_missing(target) => Decision::Return(Err(Errno::ENOENT)),
             true => Decision::Await(Pending::Guarded(target.id)),
             false => Decision::Allow,
-        })
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
@@ -19,7 +20,7 @@ use super::settings::Settings;
 use super::sight::Sight;
 use super::sweeps::Sweeps;
 use crate::stage::Stage;
-use crate::trace::Tracee;
+use crate::trace::{Stub, Tracee};
 
 type Status = (Stamp, Statx);
 
@@ -33,6 +34,9 @@ pub struct Scene<'a> {
     pub dev: NodeId,
     /// How /proc names what takes the run's output.
     pub outputs: Vec<PathBuf>,
+    /// How often each thread has asked what kind of file takes its output, by descriptor.
+    pub output_looks: RefCell<QuickMap<Tracee, QuickMap<i32, u32>>>,
+    pub stub: Option<Rc<Stub>>,
     /// The device that holds the run's new files.
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
@@ -51,7 +55,13 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(stage: &'a Stage, sight: &'a dyn Sight, init: Pid, outputs: Vec<PathBuf>) -> Self {
+    pub fn new(
+        stage: &'a Stage,
+        sight: &'a dyn Sight,
+        init: Pid,
+        outputs: Vec<PathBuf>,
+        stub: Option<Rc<Stub>>,
+    ) -> Self {
         let mut record = stage.findings.record();
         let (proc, dev) = (record.at(Path::new("/proc")), record.at(Path::new("/dev")));
         let has_namespaces = stage.job.host.view != ViewKind::Shadow;
@@ -68,6 +78,8 @@ impl<'a> Scene<'a> {
             proc,
             dev,
             outputs,
+            output_looks: RefCell::default(),
+            stub,
             upper_device: toolahead_fs::stamp(stage.folder)
                 .ok()
                 .flatten()

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use nix::NixPath;
 use nix::errno::Errno;
+use nix::unistd::{getegid, geteuid};
 use rustix::fs::{AtFlags, Statx, StatxFlags, major, makedev, minor};
 use toolahead_model::{FileKind, Stamp, Taint, ViewKind};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, Read};
 
 use super::stop::{Decision, Stop, Target};
-use crate::trace::{Follow, Layout, PathArgument};
+use crate::trace::{Answer, Follow, Layout, PathArgument};
 
 const KNOWN_FLAGS: i32 = libc::AT_SYMLINK_NOFOLLOW
     | libc::AT_EMPTY_PATH
@@ -43,9 +44,10 @@ impl Stop<'_> {
             Layout::Stat => (self.call.arguments[at.next()], StatxFlags::empty()),
             Layout::Statx => (self.word(4), StatxFlags::from_bits_truncate(self.int(3) as u32)),
         };
-        let status = match (target, self.naming(at, target)) {
+        let naming = self.naming(at, target);
+        let status = match (target, naming) {
             (_, Naming::Wrongly) | (None, Naming::Path) => None,
-            (None, Naming::Descriptor(number)) => self.nameless_status(number, mask),
+            (None, Naming::Descriptor(number)) => self.nameless_status(number, layout, mask),
             // A stand-in of ours for an inherited descriptor or a redacted file.
             (Some(it), Naming::Descriptor(_)) if self.record[it.id].class() == Class::Secret => {
                 None
@@ -64,9 +66,16 @@ impl Stop<'_> {
             (status.stx_uid, status.stx_gid) =
                 toolahead_fs::seen_by_one_user(status.stx_uid, status.stx_gid);
         }
-        match layout {
-            Layout::Stat => self.call.tracee.write(buffer, bytes_of(&to_stat(&status)))?,
-            Layout::Statx => self.call.tracee.write(buffer, bytes_of(&MaybeUninit::new(status)))?,
+        let (stat, statx) = (to_stat(&status), MaybeUninit::new(status));
+        let bytes = if layout == Layout::Stat { bytes_of(&stat) } else { bytes_of(&statx) };
+        self.call.tracee.write(buffer, bytes)?;
+        let lasting = target.filter(|it| self.is_as_recorded(*it) && !self.record[it.id].is_busy());
+        match (lasting, naming, layout) {
+            (Some(it), Naming::Path, _) => self.repeat_for_path(it.id, Answer::Status(bytes)),
+            (Some(it), _, Layout::Stat) if it.kind == Some(FileKind::File) => {
+                self.repeat_for_descriptor(it.id, Answer::Status(bytes));
+            }
+            _ => {}
         }
         Ok(Decision::Return(Ok(0)))
     }
@@ -155,7 +164,11 @@ impl Stop<'_> {
     }
 
     /// A file that has been removed stays on the device that the run was told of.
-    fn nameless_status(&self, number: i32, mask: StatxFlags) -> Option<Statx> {
+    fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
+        if self.nameless.as_ref().is_some_and(|it| self.scene.outputs.contains(it)) {
+            self.look_at_output(number, layout);
+            return None;
+        }
         let (shown, mut status) = self.behind(number, mask)?;
         if shown.is_folder() && shown.links == 0 && self.scene.sight.has_replaced_folders() {
             self.taint(Taint::Hole("it used a folder that has no path any more".to_owned()));
@@ -166,8 +179,16 @@ impl Stop<'_> {
             (status.stx_dev_major, status.stx_dev_minor) = (major(live.device), minor(live.device));
             return Some(status);
         }
-        let device = *self.scene.devices.borrow().get(&shown.device)?;
-        Some(self.on_device(status, device))
+        let device = self.scene.devices.borrow().get(&shown.device).copied();
+        let told = device.map(|device| self.on_device(status, device));
+        // Of a file that is the user's own, the view gets only the first two fields wrong.
+        let user = (geteuid().as_raw(), getegid().as_raw());
+        if shown.links == 0 && (shown.owner, shown.group) == user {
+            let stat = to_stat(&told.unwrap_or(status));
+            let identity = &bytes_of(&stat)[..std::mem::offset_of!(libc::stat, st_ino) + 8];
+            self.repeat_for_file(shown, Answer::Status(identity), None);
+        }
+        told
     }
 
     fn behind(&self, descriptor: i32, mask: StatxFlags) -> Option<(Stamp, Statx)> {

@@ -1,6 +1,7 @@
 //! One call of the run, and the decision on it.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use toolahead_model::{FileKind, Taint};
@@ -92,6 +93,10 @@ pub struct Stop<'a> {
     /// The flags of an `open`, whichever way it has them.
     pub open_flags: i32,
     pub(super) crossed: bool,
+    /// Each path that its walks have come by.
+    pub(super) passed: Vec<NodeId>,
+    /// How /proc names the file behind its descriptor, if that has no path.
+    pub(super) nameless: Option<PathBuf>,
     /// The names below /proc at which the last walk ended.
     pub(super) in_proc: Vec<String>,
 }
@@ -105,6 +110,8 @@ impl<'a> Stop<'a> {
             walks: Vec::new(),
             open_flags: 0,
             crossed: false,
+            passed: Vec::new(),
+            nameless: None,
             in_proc: Vec::new(),
         }
     }

@@ -25,6 +25,7 @@ pub struct Stopped {
     pub lane: Lane,
     /// For messages only.
     pub name: &'static str,
+    pub number: u64,
     pub operation: Operation,
     pub arguments: [u64; 6],
     /// The command's own process, until it has ended.
@@ -56,6 +57,11 @@ pub trait Handler {
     fn awaits(&self, tracee: Tracee) -> bool;
 
     fn returned(&mut self, tracee: Tracee, result: Result<i64, Errno>) -> nix::Result<()>;
+
+    /// The thread that was `former` has executed a program. Both are forgotten next.
+    fn executed(&mut self, _tracee: Tracee, _former: Tracee) -> nix::Result<()> {
+        Ok(())
+    }
 
     /// The thread has ended, or has a new address space.
     fn forget(&mut self, tracee: Tracee);

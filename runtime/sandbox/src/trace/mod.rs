@@ -8,6 +8,7 @@ mod handler;
 pub mod handover;
 mod notifications;
 mod operation;
+mod stub;
 mod table;
 mod tracee;
 mod tracer;
@@ -18,6 +19,7 @@ pub use operation::{
     Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
     OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
+pub use stub::{Answer, Ground, Stub, Subject};
 pub use table::{Entry, MIRRORED_PRCTLS, PROMPT_LOCKS, RECORD_LOCKS, Table, When};
-pub use tracee::{Registers, Tracee};
+pub use tracee::{Registers, SystemCall, Tracee};
 pub use tracer::Tracer;

@@ -84,15 +84,27 @@ impl Inbox {
             }
             // An error alone means that a signal cut the poll short.
             Source::Listener(_) if !notifications.contains(PollFlags::POLLHUP) => {}
-            Source::Awaited(socket) if let Ok(Some((_, listener))) = handover::receive(socket) => {
-                let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
-                // SAFETY: this request takes its flags by value. Older kernels are slower without.
-                unsafe { libc::ioctl(listener.as_raw_fd(), request, SAME_CORE) };
-                self.notifications = Source::Listener(listener);
-            }
+            Source::Awaited(_) => self.take_listener(),
             _ => self.notifications = Source::Closed,
         }
         (None, has_stops)
+    }
+
+    /// Ask once the command has started, by when it has sent a listener if it has one.
+    pub fn has_listener(&mut self) -> bool {
+        self.take_listener();
+        matches!(self.notifications, Source::Listener(_))
+    }
+
+    fn take_listener(&mut self) {
+        let Source::Awaited(socket) = &self.notifications else { return };
+        let received = socket.set_nonblocking(true).and_then(|()| handover::receive(socket));
+        self.notifications = received.ok().flatten().map_or(Source::Closed, |(_, listener)| {
+            let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
+            // SAFETY: this request takes its flags by value. Older kernels are slower without.
+            unsafe { libc::ioctl(listener.as_raw_fd(), request, SAME_CORE) };
+            Source::Listener(listener)
+        });
     }
 
     /// Lets the call run, or makes it return `answer`. One that a signal has ended is made again.

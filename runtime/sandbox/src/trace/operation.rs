@@ -87,6 +87,10 @@ pub enum Operation {
     Groups,
     Capabilities,
     Prctl,
+    /// `seccomp`.
+    Confine,
+    /// `arch_prctl`, by which a loader sets the first thread's pointer.
+    ThreadPointer,
     Privileged,
     Denied,
     Absent,

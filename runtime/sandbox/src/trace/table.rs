@@ -39,7 +39,8 @@ impl Entry {
             | Operation::FileSystem(_)
             | Operation::Look(..)
             | Operation::List { .. }
-            | Operation::Parent => Some(self.when),
+            | Operation::Parent
+            | Operation::ThreadPointer => Some(self.when),
             Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
             Operation::Open(_, OpenFlags::Argument(flags)) => {
                 Some(When::NoBit(flags, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC))
@@ -55,6 +56,10 @@ impl Entry {
     pub fn denied(&self) -> Option<When> {
         match self.operation {
             Operation::Denied => Some(self.when),
+            // A listener's answer would outrank our filter's.
+            Operation::Confine => {
+                Some(When::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32))
+            }
             Operation::Debug(Debugging::Clone) => Some(When::AnyBit(0, NEW_NAMESPACES as u32)),
             _ => None,
         }
@@ -109,12 +114,12 @@ const PLAIN_IOCTLS: [i32; 9] = [
     libc::FICLONERANGE as i32,
 ];
 
-/// They concern only the process itself: its name, its parent's death, dumps, timers, memory, the
-/// processor's features, and confining itself further.
+/// They concern only the process itself: its name, its parent's death, dumps, timers, memory,
+/// privileges, and the processor's features.
 #[rustfmt::skip]
-const PLAIN_PRCTLS: [i32; 34] = [
+const PLAIN_PRCTLS: [i32; 33] = [
     libc::PR_SET_PDEATHSIG, libc::PR_GET_PDEATHSIG, libc::PR_GET_DUMPABLE, libc::PR_SET_DUMPABLE,
-    libc::PR_GET_KEEPCAPS, libc::PR_SET_KEEPCAPS, libc::PR_SET_NAME, libc::PR_GET_NAME, libc::PR_SET_SECCOMP,
+    libc::PR_GET_KEEPCAPS, libc::PR_SET_KEEPCAPS, libc::PR_SET_NAME, libc::PR_GET_NAME,
     libc::PR_GET_TSC, libc::PR_GET_SECUREBITS, libc::PR_SET_TIMERSLACK, libc::PR_GET_TIMERSLACK,
     libc::PR_SET_CHILD_SUBREAPER, libc::PR_GET_CHILD_SUBREAPER, libc::PR_SET_NO_NEW_PRIVS,
     libc::PR_GET_TID_ADDRESS, libc::PR_SET_THP_DISABLE, libc::PR_GET_THP_DISABLE, libc::PR_SET_PTRACER,
@@ -129,7 +134,8 @@ pub const MIRRORED_PRCTLS: [i32; 3] =
 
 const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
 const OUTPUTS: When = When::OneOf(0, &[1, 2]);
-const CORE: &[i32] = &[libc::RLIMIT_CORE as i32];
+const LIMITS: &[i32] = &[libc::RLIMIT_CORE as i32, libc::RLIMIT_AS as i32];
+const ARCH_SET_FS: i32 = 0x1002;
 const PRLIMIT: Operation =
     Operation::Limit { names_process: true, resource: 1, new: Some(2), old: Some(3) };
 
@@ -215,10 +221,10 @@ const CALLS: &[Row] = {
         (&["getsockopt"], OnSocket(SocketCall::Option), OneOf(2, &[libc::SO_PEERGROUPS])),
         (&["kill"], OnProcess(ProcessCall::Kill), Always),
         (&["pidfd_open"], OnProcess(ProcessCall::Open), Always),
-        // A run may leave no core, and is told of its caller's limit.
-        (&["getrlimit"], Limit { names_process: false, resource: 0, new: None, old: Some(1) }, OneOf(0, CORE)),
-        (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, CORE)),
-        (&["prlimit64"], PRLIMIT, OneOf(1, CORE)),
+        // A run may leave no core, and is told of its caller's limit. The stub takes address space.
+        (&["getrlimit"], Limit { names_process: false, resource: 0, new: None, old: Some(1) }, OneOf(0, LIMITS)),
+        (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, LIMITS)),
+        (&["prlimit64"], PRLIMIT, OneOf(1, LIMITS)),
         (&["getppid"], Parent, Always),
         (&["getgroups"], Groups, Always),
         (&["capget"], Capabilities, Always),
@@ -227,8 +233,8 @@ const CALLS: &[Row] = {
         (&["ptrace"], Debug(Debugging::Ptrace), Always),
         (&["wait4"], Debug(Debugging::Wait), AnyBit(2, (libc::__WALL | libc::WNOHANG) as u32)),
         (&["waitid"], Debug(Debugging::WaitById), AnyBit(3, libc::WNOHANG as u32)),
-        // A listener's answer would outrank our filter's.
-        (&["seccomp"], Denied, AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)),
+        (&["seccomp"], Confine, Always),
+        (&["arch_prctl"], ThreadPointer, OneOf(0, &[ARCH_SET_FS])),
         (&["shmget"], Ipc(IpcKind::Memory, IpcCall::Get), Always),
         (&["shmctl"], Ipc(IpcKind::Memory, IpcCall::Control { command: 1 }), Always),
         (&["shmat"], Ipc(IpcKind::Memory, IpcCall::Use), Always),

@@ -40,6 +40,10 @@ impl Registers {
         self
     }
 
+    fn position(&mut self) -> &mut u64 {
+        &mut self.0.rip
+    }
+
     /// Back before the two bytes of `syscall`.
     fn rewound(mut self) -> Self {
         (self.0.rip, self.0.rax) = (self.0.rip - 2, self.0.orig_rax);
@@ -61,6 +65,10 @@ impl Registers {
     fn with_result(mut self, value: u64) -> Self {
         self.0.regs[0] = value;
         self
+    }
+
+    fn position(&mut self) -> &mut u64 {
+        &mut self.0.pc
     }
 
     /// Back before the four bytes of `svc`.
@@ -103,6 +111,31 @@ impl Tracee {
     #[cfg(target_arch = "aarch64")]
     pub fn restart_if(self, _: impl FnOnce(SystemCall) -> bool) -> nix::Result<()> {
         Ok(())
+    }
+
+    /// The address of its next instruction.
+    pub fn position(self) -> nix::Result<u64> {
+        Ok(*Registers(ptrace::getregs(self.0)?).position())
+    }
+
+    pub fn jump_to(self, address: u64) -> nix::Result<()> {
+        let mut registers = Registers(ptrace::getregs(self.0)?);
+        *registers.position() = address;
+        ptrace::setregs(self.0, registers.0)
+    }
+
+    /// Where the function that makes the waiting call will return to, if it has no frame of its own.
+    #[cfg(target_arch = "x86_64")]
+    pub fn return_address(self) -> Option<u64> {
+        // Registers are out of a notification's reach, but this file ends in `sp` and `pc`.
+        let call = std::fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
+        let stack = call.split_whitespace().nth_back(1)?.strip_prefix("0x")?;
+        self.read_word(u64::from_str_radix(stack, 16).ok()?).ok()
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub fn return_address(self) -> Option<u64> {
+        Some(ptrace::getregs(self.0).ok()?.regs[30])
     }
 
     /// One set of its registers, cut to `room` bytes.

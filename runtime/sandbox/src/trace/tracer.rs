@@ -17,6 +17,7 @@ use super::delay::Delay;
 use super::handler::{Handler, Lane, Reply, Stopped};
 use super::notifications::{Inbox, Notification};
 use super::operation::{Debugging, Operation};
+use super::stub::Stub;
 use super::table::{Entry, Table};
 use super::tracee::{SystemCall, Tracee};
 use crate::job::{Failure, Step};
@@ -30,6 +31,7 @@ pub struct Tracer<'a> {
     stage: &'a Stage<'a>,
     processes: &'a Processes,
     table: &'a Table,
+    stub: Option<&'a Stub>,
     handler: &'a mut dyn Handler,
     threads: HashSet<Tracee>,
     inbox: Inbox,
@@ -52,6 +54,7 @@ impl<'a> Tracer<'a> {
         stage: &'a Stage,
         processes: &'a Processes,
         table: &'a Table,
+        stub: Option<&'a Stub>,
         handler: &'a mut dyn Handler,
         command: UnixStream,
     ) -> Result<Self, Failure> {
@@ -67,6 +70,7 @@ impl<'a> Tracer<'a> {
             stage,
             processes,
             table,
+            stub,
             handler,
             threads: HashSet::new(),
             inbox: Inbox::open(command).step("wait for the run's calls")?,
@@ -149,6 +153,13 @@ impl<'a> Tracer<'a> {
             }
             0 => {
                 self.delay.timer_fired |= signal == libc::SIGALRM;
+                // The kernel would have failed the call with EFAULT, or needed no stack for it.
+                if matches!(signal, libc::SIGSEGV | libc::SIGBUS)
+                    && self.stub.is_some()
+                    && tracee.position().is_ok_and(Stub::holds)
+                {
+                    self.taint(Taint::Stub);
+                }
                 self.keep_signal_from_failing(tracee).unwrap_or_else(|it| self.lost_track(it));
                 return tracee.resume(libc::PTRACE_CONT, signal);
             }
@@ -165,15 +176,8 @@ impl<'a> Tracer<'a> {
                 self.born(tracee);
                 Ok(())
             }
-            libc::PTRACE_EVENT_EXEC => ptrace::getevent(tracee.0).map(|former| {
-                // A thread that executes takes over the number of its process.
-                let former = Tracee(Pid::from_raw(former as i32));
-                self.forget(tracee);
-                self.forget(former);
-                if former != tracee {
-                    self.threads.remove(&former);
-                }
-            }),
+            libc::PTRACE_EVENT_EXEC => ptrace::getevent(tracee.0)
+                .and_then(|former| self.executed(tracee, Tracee(Pid::from_raw(former as i32)))),
             _ => Ok(()),
         };
         if let Err(cause) = handled {
@@ -190,6 +194,21 @@ impl<'a> Tracer<'a> {
         }
         let awaited = self.handler.awaits(tracee);
         tracee.resume(if awaited { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT }, 0);
+    }
+
+    /// A thread that executes takes over the number of its process.
+    fn executed(&mut self, tracee: Tracee, former: Tracee) -> nix::Result<()> {
+        let handled = self.handler.executed(tracee, former);
+        self.forget(tracee);
+        self.forget(former);
+        if former != tracee {
+            self.threads.remove(&former);
+        }
+        // Only a notification can hand the process the stub's file.
+        if let Some(stub) = self.stub.filter(|_| self.inbox.has_listener()) {
+            stub.executed(tracee, self.stage.findings);
+        }
+        handled
     }
 
     fn release_waiters(&mut self) {
@@ -260,9 +279,16 @@ impl<'a> Tracer<'a> {
     fn decide(&mut self, tracee: Tracee, call: SystemCall, lane: Lane) -> nix::Result<Reply> {
         self.delay.count_call();
         let Entry { name, operation, .. } = self.table.get(call.number).unwrap_or(Entry::UNKNOWN);
-        let (arguments, command, has_job_control) =
-            (call.arguments, self.command(), self.has_job_control);
+        let SystemCall { number, arguments } = call;
+        if let Some(file) = self.stub.and_then(|stub| stub.file_for(call)) {
+            let file = file.try_clone().map_err(|_| Errno::EIO)?;
+            return Ok(Reply::Hand { file, closes_on_exec: true });
+        }
+        let (command, has_job_control) = (self.command(), self.has_job_control);
         match operation {
+            Operation::ThreadPointer if let Some(stub) = self.stub => {
+                stub.sets_thread_pointer(tracee, self.stage.findings);
+            }
             Operation::Debug(Debugging::Wait | Debugging::WaitById) => self.waiters.push(tracee),
             // Attaching waits for a thread's next stop.
             Operation::Debug(Debugging::Ptrace) => self.release_waiters(),
@@ -275,7 +301,7 @@ impl<'a> Tracer<'a> {
             return Ok(reply);
         }
         let stopped =
-            Stopped { tracee, lane, name, operation, arguments, command, has_job_control };
+            Stopped { tracee, lane, name, number, operation, arguments, command, has_job_control };
         let reply = self.handler.decide(&stopped);
         if matches!(reply, Ok(Reply::ContinueToBlock)) {
             self.blocking.insert(tracee, call);
@@ -310,6 +336,7 @@ impl<'a> Tracer<'a> {
         self.waiters.retain(|waiter| *waiter != tracee);
         self.interrupted.remove(&tracee);
         self.blocking.remove(&tracee);
+        self.stub.inspect(|stub| stub.forget(tracee));
         self.handler.forget(tracee);
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::thread;
 
 use toolahead_model::{Sockets, wire};
@@ -14,12 +15,13 @@ use crate::job::{Failure, Step};
 use crate::output::{Outputs, Source};
 use crate::processes::Processes;
 use crate::stage::{Executed, Stage};
-use crate::trace::{Handler, Table, Tracer};
+use crate::trace::{Handler, Stub, Table, Tracer};
 use crate::watchdog::Watchdog;
 
 /// A run whose init waits for the word to go on.
 pub struct Launch {
     table: Table,
+    pub stub: Option<Rc<Stub>>,
     start: PipeWriter,
     messages: PipeReader,
     sources: Vec<Source>,
@@ -29,16 +31,28 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(stage: &Stage, entrance: &dyn Entrance) -> Result<(Self, Processes), Failure> {
-        let (job, clock, table) = (stage.job, stage.clock, Table::new(&stage.job.host));
+        let (job, table) = (stage.job, Table::new(&stage.job.host));
+        let has_stub = stage.may_have_stub && Stub::suits(&job.call);
         let ((go, start), (messages, tell)) = (pipe()?, pipe()?);
         let Outputs { sources, stdout, stderr } =
             Outputs::new(job.call.streams, job.call.surroundings.output_files)?;
         let pair = || UnixStream::pair().step("make a socket pair");
         let ((devices, from_init), (tracer, from_command)) = (pair()?, pair()?);
-        let init =
-            Init { job, clock, entrance, devices, tracer, table: &table, go, tell, stdout, stderr };
+        let init = Init {
+            job,
+            entrance,
+            devices,
+            tracer,
+            table: &table,
+            has_stub,
+            go,
+            tell,
+            stdout,
+            stderr,
+        };
         let processes = Processes::create(job.host.view, || init.run())?;
-        Ok((Self { table, start, messages, sources, from_init, from_command }, processes))
+        let stub = has_stub.then(|| Stub::create(&table).ok()).flatten().map(Rc::new);
+        Ok((Self { table, stub, start, messages, sources, from_init, from_command }, processes))
     }
 
     /// How /proc names what takes the run's output.
@@ -56,7 +70,9 @@ impl Launch {
         assist: impl FnOnce(&UnixStream) -> Result<(), Failure>,
     ) -> Result<Option<Executed>, Failure> {
         let Stage { job, findings, orders, .. } = *stage;
-        let tracer = Tracer::attach(stage, processes, &self.table, handler, self.from_command)?;
+        let stub = self.stub.as_deref();
+        let tracer =
+            Tracer::attach(stage, processes, &self.table, stub, handler, self.from_command)?;
         self.start.write_all(&[0]).step("start the run")?;
         assist(&self.from_init)?;
 

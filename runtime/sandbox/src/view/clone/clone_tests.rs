@@ -115,8 +115,15 @@ impl Bench {
         fs::create_dir(folder).unwrap();
         fs::write(self.root.join("stream"), bytes(&folder.join("log"))).unwrap();
         let (sandbox_exec, log) = (self.root.join("exec"), self.root.join("log"));
-        let stage =
-            Stage { job: &job, folder, findings, secrets, orders, clock: toolahead_fs::now() };
+        let stage = Stage {
+            job: &job,
+            folder,
+            findings,
+            secrets,
+            orders,
+            clock: toolahead_fs::now(),
+            may_have_stub: false,
+        };
         act(&stage, Seatbelt { sandbox_exec, log, patience: self.patience })
     }
 

@@ -37,7 +37,8 @@ impl View for Overlay {
     fn execute(&mut self, stage: &Stage) -> Result<Option<Executed>, Failure> {
         let (launch, processes) = Launch::new(stage, &self.mounts)?;
         let inside = Inside::open(&processes, &self.mounts).step("look into the view")?;
-        let mut observer = Observer::new(stage, &inside, processes.init, launch.outputs());
+        let mut observer =
+            Observer::new(stage, &inside, processes.init, launch.outputs(), launch.stub.clone());
         let executed = launch.follow(stage, &processes, &mut observer, |init| {
             self.served = served::serve(&self.mounts.roots, stage.secrets, init)
                 .step("serve the FUSE overlay")?;

@@ -37,7 +37,8 @@ impl Shadowed {
 impl View for Shadowed {
     fn execute(&mut self, stage: &Stage) -> Result<Option<Executed>, Failure> {
         let (launch, processes) = Launch::new(stage, &self.0)?;
-        let observer = Observer::new(stage, &self.0, processes.init, launch.outputs());
+        let observer =
+            Observer::new(stage, &self.0, processes.init, launch.outputs(), launch.stub.clone());
         let mut redirects = Redirects::new(observer, &self.0, &processes, &stage.job.host);
         let executed = launch.follow(stage, &processes, &mut redirects, |_| Ok(()))?;
         Ok(executed.map(|executed| Executed { sockets: redirects.finish(), ..executed }))

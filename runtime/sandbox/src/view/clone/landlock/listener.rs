@@ -10,7 +10,7 @@ use seccompiler::{BpfProgram, sock_filter};
 use syscalls::Sysno;
 
 use super::signals::WATCHED;
-use crate::confine;
+use crate::confine::{self, ARCHITECTURE};
 use crate::job::Failure;
 use crate::trace::{Table, handover};
 
@@ -51,9 +51,6 @@ pub fn filter(table: &Table) -> Result<BpfProgram, Failure> {
     program.extend(own.into_iter().chain(stops));
     Ok(program)
 }
-
-/// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
-const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
 
 /// In the command's process. Once we have taken a notification, only a fatal signal ends its call.
 pub fn install(filter: &BpfProgram, supervisor: &UnixStream) -> io::Result<()> {

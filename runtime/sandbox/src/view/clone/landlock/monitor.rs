@@ -104,7 +104,11 @@ impl<'a> Monitor<'a> {
             }
             // libcap asks both as it is loaded.
             Operation::Capabilities | Operation::OnOutput(_) => true,
-            Operation::Prctl => caller.int(0) == libc::PR_CAPBSET_READ,
+            Operation::Confine => caller.word(1) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0,
+            Operation::ThreadPointer => true,
+            Operation::Prctl => {
+                matches!(caller.int(0), libc::PR_CAPBSET_READ | libc::PR_SET_SECCOMP)
+            }
             // posix_spawn sets the ids that it has already.
             Operation::Privileged => {
                 let count = if name.starts_with("setres") {

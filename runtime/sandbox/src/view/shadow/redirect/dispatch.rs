@@ -51,6 +51,16 @@ impl Handler for Redirects<'_> {
         self.observer.conclude_by(tracee, result, |stop, result| self.kept.returned(stop, result))
     }
 
+    /// The kernel has left the path that we gave it in the auxiliary vector.
+    fn executed(&mut self, tracee: Tracee, former: Tracee) -> nix::Result<()> {
+        let Some((_, Then::NameProgram(name))) = self.kept.running.get(&former) else {
+            return Ok(());
+        };
+        let vector = procfs::process::Process::new(tracee.0.as_raw()).and_then(|it| it.auxv());
+        let address = vector.ok().and_then(|it| it.get(&libc::AT_EXECFN).copied());
+        tracee.write(address.ok_or(Errno::ESRCH)?, name)
+    }
+
     fn forget(&mut self, tracee: Tracee) {
         self.kept.scratch.remove(&tracee);
         self.kept.running.remove(&tracee);
@@ -183,6 +193,8 @@ impl Call<'_, '_, '_> {
             | Operation::Groups
             | Operation::Capabilities
             | Operation::Prctl
+            | Operation::Confine
+            | Operation::ThreadPointer
             | Operation::Privileged
             | Operation::Denied
             | Operation::Absent

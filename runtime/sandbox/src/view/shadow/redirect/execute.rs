@@ -1,6 +1,6 @@
 //! Executing a program that the run has made, or one whose interpreter it has.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -16,6 +16,7 @@ use toolahead_profiles::Class;
 use toolahead_record::NodeId;
 
 use super::call::{Call, Mapped, Outcome};
+use super::kept::Then;
 use crate::observe::Target;
 use crate::trace::{Follow, PathArgument};
 use crate::view::layer;
@@ -53,7 +54,8 @@ impl Call<'_, '_, '_> {
             return Ok(Outcome::Pass);
         };
         // What the kernel would put in place of argv[0].
-        let mut words = vec![self.script_name(at, &program.written)];
+        let mut name = self.script_name(at, &program.written);
+        let mut words = vec![name.clone()];
         for (index, walk) in chain.iter().enumerate() {
             let target = self.reached(walk.target.ok_or(Errno::ENOENT)?)?;
             let line = match target.kind {
@@ -75,7 +77,13 @@ impl Call<'_, '_, '_> {
             // `execveat` may be told to follow no link.
             let follows = at.follow == Follow::Yes;
             let named = if follows { self.named_as(&program.written, real)? } else { real };
-            return self.point_at(at, walk, &named);
+            // With room for the name that is to take its place.
+            let length = name.len().max(named.as_os_str().len());
+            let mut padded = OsString::from("/".repeat(length - named.as_os_str().len()));
+            padded.push(named);
+            self.point_at(at, walk, Path::new(&padded))?;
+            name.resize(length + 1, 0);
+            return Ok(Outcome::Rewrite(None, Then::NameProgram(name)));
         }
         Err(Errno::ELOOP.into())
     }

@@ -62,6 +62,8 @@ pub enum Then {
         buffer: u64,
         room: usize,
     },
+    /// A program is to find this in `AT_EXECFN`.
+    NameProgram(Vec<u8>),
     CheckPrivilege,
     /// The new socket stands in for one that the run may not have.
     NoteInert,

@@ -1,0 +1,54 @@
+//! The rules of `runtimes.toml`.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::classes::matches_name;
+use crate::helpers::CommandLine;
+
+/// A program that asks what takes its output; the data file says what each field means.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Runtime {
+    programs: Vec<String>,
+    commands: Option<Vec<String>>,
+    pub stats: Option<u32>,
+    #[serde(default)]
+    pub seeks: bool,
+}
+
+#[derive(Deserialize)]
+struct Rules {
+    runtime: Vec<Runtime>,
+}
+
+static RULES: LazyLock<Rules> = LazyLock::new(|| {
+    toml::from_str(include_str!("../runtimes.toml")).expect("runtimes.toml is checked by a test")
+});
+
+impl Runtime {
+    pub fn of(program: &[u8], command: &CommandLine) -> Option<&'static Self> {
+        RULES.runtime.iter().find(|it| {
+            it.programs.iter().any(|pattern| matches_name(pattern.as_bytes(), program))
+                && it.commands.as_ref().is_none_or(|patterns| command.matches(patterns))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_entry_that_matches_counts() {
+        let stats = |program: &str, line: &str| {
+            let command = CommandLine::new(line.replace(' ', "\0").as_bytes());
+            Runtime::of(program.as_bytes(), &command).map(|it| it.stats)
+        };
+        assert_eq!(stats("python3.12", "/v/bin/python /v/bin/pytest -q"), Some(Some(2)));
+        assert_eq!(stats("python3.12", "python check.py"), Some(Some(1)));
+        assert_eq!(stats("node", "npm test"), Some(None));
+        assert_eq!(stats("check", "./check pytest"), None);
+    }
+}

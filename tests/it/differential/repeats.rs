@@ -1,0 +1,118 @@
+//! The tracer's stub answers repeated calls inside a process. Nothing that a run does may show that.
+
+use super::{python, replays};
+use crate::support::Host;
+
+/// `look` asks often enough for the last answers to be the stub's, and prints them.
+const LOOK: &str = "import errno, os, subprocess
+def ask(call):
+    try: return call()
+    except OSError as error: return errno.errorcode[error.errno]
+def facts(found): return found.st_mode, found.st_nlink, found.st_size
+def look(*names):
+    for path in map(os.path.abspath, names):
+        calls = [lambda: facts(os.stat(path)), lambda: facts(os.lstat(path)), lambda: os.readlink(path),
+            lambda: os.access(path, os.R_OK), lambda: os.close(os.open(path, os.O_RDONLY))]
+        print([[ask(call) for call in calls] for _ in range(3)])
+";
+
+/// A call that comes to the tracer makes its thread wait, which the kernel counts.
+fn repeats_stay_in_the_process(host: &Host) {
+    let script = "import resource
+def waits(): return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+folder, before = os.getcwd(), waits()
+# Ten of each, since one may lose its slot in the table to another.
+for number in [*range(10)] * 100:
+    there, absent = f'{folder}/d/{number}', f'{folder}/d/no{number}'
+    os.stat(there), ask(lambda: os.readlink(there)), ask(lambda: os.stat(absent))
+    ask(lambda: os.open(absent, 0)), os.access(absent, os.R_OK)
+assert waits() - before < 500 or os.uname().machine != 'x86_64'";
+    replays(host, "mkdir d; cd d; seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
+}
+
+fn answers_follow_the_writes_of_any_process(host: &Host) {
+    let script = "for change in ['echo 1 > d/new', 'echo more >> d/a', 'chmod 600 d/b', 'mkdir d/sub', 'rm d/c',
+        'ln -s a d/c', 'ln -sfn e l', 'ln d/b d/second', 'mv d old', 'mv e d', 'rm -r d', 'ln -s old d']:
+    look('d', 'd/a', 'd/b', 'd/c', 'd/new', 'd/sub/x', 'l/a', 'e/a', 'old/a')
+    subprocess.run(change, shell=True, check=True)
+look('d', 'd/a', 'l/a')";
+    let setup = "mkdir d e; echo 1 | tee d/a d/b d/c; echo 12345 > e/a; ln -s d l";
+    replays(host, setup, &python(&format!("{LOOK}{script}")));
+}
+
+fn a_link_count_follows_the_other_name(host: &Host) {
+    let script = "file = os.open('a', os.O_RDONLY)
+for step in lambda: os.remove('b'), lambda: os.remove('c'), print:
+    look('a'); print([os.fstat(file).st_nlink for _ in range(3)]); step()";
+    replays(host, "echo 1 > a; ln a b; ln a c", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_descriptor_shows_what_was_written(host: &Host) {
+    let script = "import tempfile
+open('new', 'w').close(); device = os.stat('new').st_dev
+for _ in range(3):
+    with tempfile.TemporaryFile(dir='.', buffering=0) as file:
+        for mode in 0o600, 0o600, 0o640:
+            os.fchmod(file.fileno(), mode); file.write(b'x'); found = os.fstat(file.fileno())
+            print(facts(found), found.st_dev == device)
+old = os.open('a', os.O_RDONLY); print([facts(os.fstat(old)) for _ in range(3)])
+os.chmod('a', 0o600); print([facts(os.fstat(old)) for _ in range(3)])";
+    replays(host, "echo 1 > a", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_repeated_lock_still_keeps_others_out(host: &Host) {
+    let script = "import fcntl
+file, take = open('a', 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB
+def lock(kind): return ask(lambda: fcntl.lockf(file, kind))
+for kind in [take, fcntl.LOCK_UN, fcntl.LOCK_SH | fcntl.LOCK_NB] * 2:
+    lock(kind)
+    if not os.fork(): os._exit(lock(take) is None)
+    print(os.wait()[1])";
+    replays(host, "touch a", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_lack_of_descriptors_comes_before_a_missing_path(host: &Host) {
+    let script = "import resource
+look('absent'); resource.setrlimit(resource.RLIMIT_NOFILE, (8, 8))
+while isinstance(ask(lambda: os.dup(0)), int): look('absent')";
+    replays(host, "", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_process_finds_nothing_of_ours_in_itself(host: &Host) {
+    let script = "look('a')
+lines = [line.split(maxsplit=5) for line in open('/proc/self/maps')]
+print(sorted({(it[1], it[5]) for it in lines if it[5:]}), sorted(os.listdir('/proc/self/fd')))";
+    replays(host, "touch a", &python(&format!("{LOOK}{script}")));
+}
+
+/// Each of these is run a second time, without the stub.
+fn what_would_show_the_stub_hits_all_the_same(host: &Host) {
+    let refuse_readlink = format!(
+        "steps = [(32, 0, 0, 0), (21, 0, 1, {}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+libc.prctl(38, 1, 0, 0, 0); print(libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code))))",
+        if cfg!(target_arch = "x86_64") { 89 } else { 78 }
+    );
+    for script in [
+        "print(libc.access(ctypes.c_void_p(8), 0), ctypes.get_errno())",
+        "print([it for it in open('/proc/self/smaps') if 'memfd' in it])",
+        "import mmap, resource
+used = sum(int(end, 16) - int(start, 16) for start, end in (it.split()[0].split('-') for it in open('/proc/self/maps')))
+resource.setrlimit(resource.RLIMIT_AS, (used + (12 << 20),) * 2); print(len(mmap.mmap(-1, 8 << 20)))",
+        &refuse_readlink,
+    ] {
+        let start = "import ctypes, struct\nlibc = ctypes.CDLL(None, use_errno=True); look('a')";
+        replays(host, "touch a", &python(&format!("{LOOK}{start}\n{script}\nlook('a')")));
+    }
+}
+
+on_every_traced_host!(
+    repeats_stay_in_the_process,
+    answers_follow_the_writes_of_any_process,
+    a_link_count_follows_the_other_name,
+    a_descriptor_shows_what_was_written,
+    a_repeated_lock_still_keeps_others_out,
+    a_lack_of_descriptors_comes_before_a_missing_path,
+    a_process_finds_nothing_of_ours_in_itself,
+    what_would_show_the_stub_hits_all_the_same,
+);
