@@ -4,8 +4,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::support::{Host, User, repository};
 
-/// Makes a test of each `fn CASE(&Host)` in each view. The hosts of one view share the cases.
+/// Makes two tests of each `fn CASE(&Host)`: one on the overlay, and one on any of the other hosts.
 macro_rules! on_every_host {
+    ($($case:ident),+ $(,)?) => {
+        on_hosts!(overlay [overlay_user, overlay] [] $($case),+);
+        on_hosts!(other [shadow, shadow_user, shadow_abi2, shadow_abi4, clone, fuse] [] $($case),+);
+    };
+}
+
+/// The same with one more on FUSE, for cases about what a view does with writes.
+macro_rules! in_every_view {
     ($($case:ident),+ $(,)?) => {
         on_hosts!(overlay [overlay_user, overlay] [] $($case),+);
         on_host!(fuse: $($case),+);

@@ -333,7 +333,7 @@ fn a_tools_scratch_path_that_the_output_names_exists(host: &Host) {
     replays(host, "", script);
 }
 
-on_every_host!(
+in_every_view!(
     files_are_created_changed_and_removed,
     modes_are_kept,
     a_rewritten_file_keeps_its_mode,

@@ -122,7 +122,7 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
     });
 }
 
-on_every_host!(
+in_every_view!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
     zeroes_that_are_written_fill_a_hole,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use nix::errno::Errno;
-use toolahead_model::{IpcKind, Taint};
+use toolahead_model::{Asked, IpcKind, Taint};
 use toolahead_process::{find_ipc_object, remove_ipc_object};
 
 use super::stop::{Decision, Pending, Stop};
@@ -19,7 +19,6 @@ pub struct Objects {
     made: HashMap<(IpcKind, i32), Option<i32>>,
     /// Without a namespace, keys are mixed with this, so that the run takes none from the user.
     salt: i32,
-    has_keyed_memory: bool,
 }
 
 /// What is left to do when a call returns.
@@ -32,12 +31,12 @@ pub enum Awaited {
 impl Objects {
     pub fn new(has_namespaces: bool) -> Self {
         let salt = if has_namespaces { 0 } else { RandomState::new().hash_one(()) as i32 | 1 };
-        Self { made: HashMap::new(), salt, has_keyed_memory: false }
+        Self { made: HashMap::new(), salt }
     }
 
     /// Whether a list of mappings could show a key of ours in place of the run's.
-    pub fn has_salted_memory(&self) -> bool {
-        self.salt != 0 && self.has_keyed_memory
+    pub fn has_salted_memory(&self, asked: &Asked) -> bool {
+        self.salt != 0 && asked.ipc_keys.iter().any(|(kind, _)| *kind == IpcKind::Memory)
     }
 
     /// A real run would leave them for the next.
@@ -82,7 +81,7 @@ impl Stop<'_> {
     }
 
     fn get_object(&mut self, kind: IpcKind) -> nix::Result<Decision> {
-        let (key, objects) = (self.int(0), &mut *self.scene.ipc.borrow_mut());
+        let (key, objects) = (self.int(0), self.scene.ipc.borrow());
         let mut arguments = self.call.arguments;
         if key != libc::IPC_PRIVATE {
             let is_foreign = |number| !objects.made.contains_key(&(kind, number));
@@ -90,7 +89,6 @@ impl Stop<'_> {
             if found.is_some_and(|it| it.map_or_else(|errno| errno != Errno::ENOENT, is_foreign)) {
                 return Ok(self.foreign_object());
             }
-            objects.has_keyed_memory |= kind == IpcKind::Memory;
             self.record.asked.ipc_keys.insert((kind, key));
             arguments[0] = (key ^ objects.salt) as u64;
         }

@@ -104,7 +104,7 @@ impl Stop<'_> {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
         }
         let shows_mappings = name.ends_with("maps") || name.starts_with("self/map_files");
-        if shows_mappings && self.scene.ipc.borrow().has_salted_memory() {
+        if shows_mappings && self.scene.ipc.borrow().has_salted_memory(&self.record.asked) {
             self.taint(Taint::Differs(format!("the System V keys in {}", shown())));
         }
         let outside = Path::new("/proc").join(&name);
