@@ -13,9 +13,11 @@ use crate::helpers::CommandLine;
 pub struct Runtime {
     programs: Vec<String>,
     commands: Option<Vec<String>>,
-    pub stats: Option<u32>,
+    pub stats: Option<usize>,
     #[serde(default)]
-    pub seeks: bool,
+    pub seeks: [usize; 2],
+    #[serde(default)]
+    pub hasty: bool,
 }
 
 #[derive(Deserialize)]

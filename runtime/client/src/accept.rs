@@ -174,6 +174,9 @@ fn check_processes(asked: &Asked) -> Result<(), Miss> {
             _ => return Err(Miss::Busy(format!("the System V key {key:#x}"))),
         }
     }
+    if asked.niceness.is_some_and(|it| it != toolahead_process::niceness()) {
+        return Err(Miss::CallDiffers("its niceness, which the command asks for".to_owned()));
+    }
     // We are nobody's tracer, so only a filter would refuse it for another reason.
     if asked.ptrace && ptrace::cont(Pid::this(), None) != Err(Errno::ESRCH) {
         return Err(Miss::NoRight("use ptrace".to_owned()));

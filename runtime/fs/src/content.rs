@@ -12,8 +12,6 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 const BLOCK: usize = 1 << 12;
 const CHUNK: u64 = 1 << 16;
-/// Overlayfs copies this much at a time, and fills the holes in it with zeroes.
-const COPY_UP_CHUNK: u64 = 1 << 20;
 
 /// Opens `path` itself, and does not wait if it has become a FIFO.
 pub fn open_to_read(path: &Path) -> io::Result<File> {
@@ -100,22 +98,16 @@ pub fn copy_range(mut from: &File, mut to: &File, range: Range<u64>) -> io::Resu
     Ok(())
 }
 
-/// How many bytes of `copy` take up space only because an overlay has filled holes of `original`.
-pub fn filled_holes(original: &File, copy: &File) -> io::Result<u64> {
-    let (size, block) = (original.metadata()?.len(), copy.metadata()?.blksize());
-    let (mut filled, mut data) = (0, next_data(original, 0..size)?);
-    while data.end < size {
-        let next = next_data(original, data.end..size)?;
-        let mut rest = data.end..next.start.min(data.end + COPY_UP_CHUNK);
-        while !rest.is_empty() {
-            let found = next_data(copy, rest.clone())?;
-            let is_zeroes = |bytes: &&[u8]| bytes.iter().all(|byte| *byte == 0);
-            rest.start = found.end;
-            filled += read_range(copy, found)?.chunks(block as usize).filter(is_zeroes).count();
-        }
-        data = next;
+/// Whether it takes up more than its data, as after `fallocate`. Such space reads as a hole.
+pub fn has_reserved_space(file: &File) -> io::Result<bool> {
+    /// For the file system's own index and the attributes.
+    const SLACK: u64 = 4 * BLOCK as u64;
+    let (found, mut data, mut used) = (file.metadata()?, 0..0, 0);
+    while data.end < found.len() {
+        data = next_data(file, data.end..found.len())?;
+        used += data.end - data.start;
     }
-    Ok(filled as u64 * block)
+    Ok(found.blocks() * 512 > used + SLACK)
 }
 
 pub fn has_hole_after_data(file: &File) -> io::Result<bool> {

@@ -18,7 +18,7 @@ mod stamp;
 
 pub use clock::{coarse_now, is_racy, now, settle, wait_until_past};
 pub use content::{
-    checksum, copy_range, differing_ranges, filled_holes, has_hole_after_data, has_holes,
+    checksum, copy_range, differing_ranges, has_hole_after_data, has_holes, has_reserved_space,
     open_to_read, read_range,
 };
 pub use copy::{copy, copy_content, copy_meta};

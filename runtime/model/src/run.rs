@@ -108,9 +108,13 @@ impl Output {
 pub struct Asked {
     /// It tried `/dev/tty` and found none.
     pub terminal: bool,
-    /// It synced its stdout or stderr, or reached one by a path such as `/dev/stderr`. Those of
-    /// the two that are true were files, and the others pipes.
+    /// It could tell what its stdout and stderr are. Those of the two that are true were files,
+    /// and the others pipes.
     pub output_files: Option<[bool; 2]>,
+    /// One of its programs does not wait for a full pipe, and may leave with output unwritten.
+    pub hasty_output: bool,
+    /// It asked for its priority, and was started with this one.
+    pub niceness: Option<i32>,
     /// It was refused a socket, as its call would have been.
     pub refused_sockets: bool,
     /// It was shown these network interfaces.

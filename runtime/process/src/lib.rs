@@ -7,6 +7,7 @@
 mod filters;
 mod groups;
 mod ipc;
+mod niceness;
 mod personality;
 mod signals;
 mod tied;
@@ -16,6 +17,7 @@ pub use groups::groups;
 pub use ipc::find_ipc_object;
 #[cfg(target_os = "linux")]
 pub use ipc::remove_ipc_object;
+pub use niceness::niceness;
 pub use personality::personality;
 pub use signals::{die_by, is_ignored, is_pending};
 pub use tied::{TiedChild, wait_for};

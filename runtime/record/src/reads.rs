@@ -7,6 +7,7 @@ use toolahead_model::{FileKind, Location, Seen, Stamp, Taint};
 use toolahead_profiles::{Class, Mark};
 
 use crate::chain::Operation;
+use crate::inodes::Aspect;
 use crate::node::NodeId;
 use crate::record::Record;
 
@@ -95,7 +96,13 @@ impl Record {
         self[origin].live().map_or(shown, |live| self.inodes.as_live(live, shown))
     }
 
-    /// The same for an open file that the run has removed or replaced, if that is a live one.
+    /// Whether the run has changed this `aspect` of the live file of `origin`, or else any.
+    pub fn has_changed(&self, origin: NodeId, aspect: Option<Aspect>) -> bool {
+        let inode = self[origin].live().and_then(|live| self.inodes.get(live));
+        inode.is_some_and(|it| aspect.map_or(it.changed_as.is_some(), |aspect| it.has(aspect)))
+    }
+
+    /// As `as_live`, for an open file that the run has removed or replaced, if that is a live one.
     pub fn lost_name(&self, shown: &Stamp) -> Option<Stamp> {
         let is_it = |live: &&Stamp| (live.inode, live.ctime) == (shown.inode, shown.ctime);
         let candidates = self.ids().take_while(|_| shown.kind == FileKind::File && shown.links > 0);

@@ -25,6 +25,9 @@ use crate::{chain, view};
 /// In a run's folder: what one attempt leaves. Short, since the paths of sockets go through it.
 pub const VIEW: &str = "v";
 
+/// However the writes fall on its 16 pages.
+const FITS_IN_A_PIPE: u64 = 32 << 10;
+
 pub struct Attempt<'a> {
     pub job: &'a Job,
     pub folder: &'a Path,
@@ -81,9 +84,13 @@ impl Attempt<'_> {
             output: &output.file,
             folder,
         });
-        let (mut inputs, foreseen, asked) =
+        let (mut inputs, foreseen, mut asked) =
             (record.inputs(), record.foreseen().to_vec(), record.asked.clone());
         drop(record);
+        let printed: u64 = output.chunks.iter().map(|(_, length)| length).sum();
+        if asked.hasty_output && printed > FITS_IN_A_PIPE {
+            asked.output_files = Some(job.call.surroundings.output_files);
+        }
         output.must_stay_apart |=
             asked.output_files.is_some() && job.call.streams == Streams::Separate;
         let outcome = match outcome.step("collect the effects") {

@@ -36,6 +36,28 @@ fn zeroes_that_are_written_fill_a_hole(host: &Host) {
     replays(host, "echo header > image; truncate -s 2M image", script);
 }
 
+fn a_moved_file_is_searched_for_holes(host: &Host) {
+    let script =
+        "import os; os.rename('a', 'b'); print(os.lseek(os.open('b', 0), 0, os.SEEK_HOLE))";
+    replays(host, "echo header > a; truncate -s 2M a", &python(script));
+}
+
+fn reserved_space_is_given_back(host: &Host) {
+    never_replays(host, "fallocate -l 1M a", "fallocate --punch-hole -l 1M a");
+}
+
+fn a_link_that_ends_in_a_slash_asks_for_a_folder(host: &Host) {
+    let script = "for link in to_file to_folder; do stat -L -c %F $link; cat $link; done; touch to_file; true";
+    replays(host, "touch f; mkdir d; ln -s f/ to_file; ln -s d/ to_folder", script);
+}
+
+/// Only the shadow does not keep a file's inode through both.
+fn a_file_is_changed_and_removed_while_open(host: &Host) {
+    let script = "import os; file = os.open('a', os.O_RDONLY); inode = os.fstat(file).st_ino
+os.chmod('a', 0o600); os.remove('a'); print(os.fstat(file).st_ino == inode, os.fstat(file).st_mode)";
+    super::replays_if(host.private_network, host, "touch a", &python(script));
+}
+
 fn a_changed_file_shows_its_holes(host: &Host) {
     let script = "printf x | dd of=a bs=1 seek=9000 conv=notrunc status=none; mv b c
         touch c; chmod 4555 c; mv d e; stat -c '%b %a' a c e/f";
@@ -125,6 +147,10 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
 in_every_view!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
+    a_moved_file_is_searched_for_holes,
+    reserved_space_is_given_back,
+    a_link_that_ends_in_a_slash_asks_for_a_folder,
+    a_file_is_changed_and_removed_while_open,
     zeroes_that_are_written_fill_a_hole,
     a_folders_mtime_is_put_back,
     a_changed_file_shows_its_holes,

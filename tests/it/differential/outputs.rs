@@ -30,6 +30,9 @@ fn asking_for_the_kind_counts(host: &Host) {
         r#"node -p 'require("fs").fstatSync(1).isFIFO()'"#,
         "perl -e 'print -p STDOUT ? 1 : 0'",
         "stat -c %F - <&1",
+        &python("import os\ntry: os.lseek(1, 0, 1)\nexcept OSError: print('no file')"),
+        &python("import select\ntry: select.epoll().register(1)\nexcept OSError: print('a file')"),
+        &python("import os\ntry: os.fsync(os.dup(1))\nexcept OSError: print('no file')"),
     ];
     with_each_kind(host, false, &scripts);
 }
@@ -42,6 +45,23 @@ fn setting_up_a_buffer_does_not(host: &Host) {
     with_each_kind(host, true, &scripts);
 }
 
+/// Node drops what a pipe has not taken when it exits.
+fn more_than_a_pipe_holds_counts_for_node(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "node -e 'console.log(`x`.repeat(300000)); process.exit()'");
+        play.ahead(PIPED);
+        assert_eq!(play.miss(T).out().len(), 300_001);
+    });
+}
+
+fn the_name_of_its_output(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "readlink /proc/$$/fd/1 | grep -c pipe:; true");
+        play.ahead(PIPED);
+        assert_eq!(play.miss(T).out(), "0\n");
+    });
+}
+
 fn its_output_is_cut_short(host: &Host) {
     never_replays(host, "", &python("import os; os.write(1, b'first'); os.ftruncate(1, 2)"));
 }
@@ -49,5 +69,7 @@ fn its_output_is_cut_short(host: &Host) {
 on_every_traced_host!(
     asking_for_the_kind_counts,
     setting_up_a_buffer_does_not,
+    more_than_a_pipe_holds_counts_for_node,
+    the_name_of_its_output,
     its_output_is_cut_short
 );

@@ -85,6 +85,41 @@ print(sorted({(it[1], it[5]) for it in lines if it[5:]}), sorted(os.listdir('/pr
     replays(host, "touch a", &python(&format!("{LOOK}{script}")));
 }
 
+fn a_signals_handler_can_unwind_the_stack(host: &Host) {
+    let source = "#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+static volatile int cleaned, opened;
+static void clean(void *unused) { cleaned++; }
+static void *spin(void *unused) {
+    pthread_cleanup_push(clean, 0);
+    for (;; opened++) open(\"/usr/share/absent\", O_RDONLY);
+    pthread_cleanup_pop(0);
+}
+int main(void) {
+    for (int round = 0; round < 200; round++) {
+        pthread_t thread;
+        opened = 0;
+        pthread_create(&thread, 0, spin, 0);
+        while (opened < 5) usleep(100);
+        pthread_cancel(thread);
+        pthread_join(thread, 0);
+    }
+    return cleaned != 200;
+}";
+    replays(host, &format!("echo '{source}' | cc -x c -fexceptions -pthread -o spin -"), "./spin");
+}
+
+fn locking_all_memory_fits_the_usual_limit(host: &Host) {
+    let source = "#include <sys/mman.h>\nint main(void) { return mlockall(MCL_CURRENT); }";
+    replays(host, &format!("echo '{source}' | cc -x c -o lock -"), "./lock");
+}
+
+fn a_daemon_with_a_limit_on_files(host: &Host) {
+    let wrapper = [&["prlimit".into(), "--fsize=4000000:".into()], &host.wrapper[..]].concat();
+    replays(&Host { wrapper, ..host.clone() }, "touch a", &python(&format!("{LOOK}look('a')")));
+}
+
 /// Each of these is run a second time, without the stub.
 fn what_would_show_the_stub_hits_all_the_same(host: &Host) {
     let refuse_readlink = format!(
@@ -114,5 +149,8 @@ on_every_traced_host!(
     a_repeated_lock_still_keeps_others_out,
     a_lack_of_descriptors_comes_before_a_missing_path,
     a_process_finds_nothing_of_ours_in_itself,
+    a_signals_handler_can_unwind_the_stack,
+    a_daemon_with_a_limit_on_files,
+    locking_all_memory_fits_the_usual_limit,
     what_would_show_the_stub_hits_all_the_same,
 );

@@ -85,6 +85,12 @@ impl Stop<'_> {
         self.call.tracee.write(self.word(1), &sets).map(|()| Decision::Return(Ok(0)))
     }
 
+    /// The stub's table would count against the limit on locked memory.
+    pub(super) fn lock_memory(&self) -> Decision {
+        self.notice_stub();
+        if self.scene.is_root { Decision::Await(Pending::Privileged) } else { Decision::Allow }
+    }
+
     /// A filter of the run's own may refuse a call that the stub would answer.
     pub(super) fn confine(&self) -> Decision {
         self.notice_stub();

@@ -194,6 +194,11 @@ impl Stop<'_> {
             Operation::Groups => self.groups(),
             Operation::Capabilities => self.capabilities(),
             Operation::Prctl => Ok(self.prctl()),
+            Operation::LockMemory => Ok(self.lock_memory()),
+            Operation::Niceness => {
+                self.record.asked.niceness = Some(toolahead_process::niceness());
+                Ok(Decision::Allow)
+            }
             Operation::Privileged => Ok(Decision::Await(Pending::Privileged)),
             Operation::Confine if self.word(1) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0 => {
                 Ok(self.confine())

@@ -12,16 +12,29 @@ use super::stop::{Decision, Stop};
 use crate::elf::is_libc;
 use crate::trace::{Layout, OutputCall};
 
+/// One whose answer tells a pipe from a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Question {
+    Status(Layout),
+    Position { is_file: bool },
+}
+
 impl Stop<'_> {
-    /// The descriptor is 1 or 2, which a process may have pointed elsewhere.
+    /// A process may have pointed the descriptor elsewhere.
     pub(super) fn on_output(&mut self, call: OutputCall) -> nix::Result<Decision> {
-        let target = self.scene.link_of(self.call.tracee, &format!("fd/{}", self.int(0)))?;
-        let only_asks =
-            call == OutputCall::Seek && (self.word(1), self.int(2)) == (0, libc::SEEK_CUR);
-        if self.scene.outputs.contains(&target)
-            && !(only_asks && self.runtime().is_some_and(|it| it.seeks))
-        {
-            self.use_output(&target, call != OutputCall::Sync && !only_asks);
+        let descriptor = self.int(if call == OutputCall::Poll { 2 } else { 0 });
+        let target = self.scene.link_of(self.call.tracee, &format!("fd/{descriptor}"))?;
+        match call {
+            OutputCall::Seek if (self.word(1), self.int(2)) == (0, libc::SEEK_CUR) => {
+                let is_file = target.is_absolute();
+                if self.scene.outputs.contains(&target) {
+                    self.look_at_output(descriptor, Question::Position { is_file });
+                }
+            }
+            OutputCall::Seek | OutputCall::Rewrite => self.use_output(&target, true),
+            // libuv removes each descriptor as it closes it, and does not mind an error.
+            OutputCall::Poll if self.int(1) == libc::EPOLL_CTL_DEL => {}
+            OutputCall::Sync | OutputCall::Poll => self.use_output(&target, false),
         }
         Ok(Decision::Allow)
     }
@@ -38,29 +51,36 @@ impl Stop<'_> {
         }
     }
 
-    /// The call takes the status of `descriptor`, which takes the run's output.
-    pub(super) fn look_at_output(&mut self, descriptor: i32, layout: Layout) {
-        if self.record.asked.output_files.is_none()
-            && (layout == Layout::Statx || !self.is_for_buffers(descriptor))
-        {
+    /// `descriptor` takes the run's output.
+    pub(super) fn look_at_output(&mut self, descriptor: i32, question: Question) {
+        if self.record.asked.output_files.is_none() && !self.is_for_buffers(descriptor, question) {
             self.depend_on_output();
         }
     }
 
-    fn depend_on_output(&mut self) {
+    pub(super) fn depend_on_output(&mut self) {
         self.record.asked.output_files = Some(self.scene.stage.job.call.surroundings.output_files);
     }
 
     /// Whether the C library or a runtime of `runtimes.toml` asks, to set up its own stream.
-    fn is_for_buffers(&self, descriptor: i32) -> bool {
-        let allowed = self.runtime().map_or(Some(0), |it| it.stats);
-        let Some(allowed) = allowed.filter(|_| !self.is_called_by_libc()) else { return true };
+    fn is_for_buffers(&mut self, descriptor: i32, question: Question) -> bool {
+        let runtime = self.runtime();
+        self.record.asked.hasty_output |= runtime.is_some_and(|it| it.hasty);
+        let allowed = match (question, runtime) {
+            (Question::Status(Layout::Statx), _) => return false,
+            (Question::Status(_), Some(Runtime { stats: None, .. })) => return true,
+            (Question::Status(_), _) if self.is_called_by_libc() => return true,
+            (Question::Status(_), Some(Runtime { stats: Some(count), .. })) => *count,
+            (Question::Position { is_file }, Some(it)) => it.seeks[usize::from(is_file)],
+            (_, None) => return false,
+        };
         let mut looks = self.scene.output_looks.borrow_mut();
-        let count = looks.entry(self.call.tracee).or_default().entry(descriptor).or_default();
-        *count += 1;
+        let looks = looks.entry(self.call.tracee).or_default();
+        looks.push((descriptor, question));
         // A thread or a forked child has its streams already.
         let stat = || Process::new(self.call.tracee.0.as_raw()).and_then(|it| it.stat());
-        *count <= allowed && stat().is_ok_and(|it| it.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)
+        looks.iter().filter(|it| **it == (descriptor, question)).count() <= allowed
+            && stat().is_ok_and(|it| it.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)
     }
 
     fn is_called_by_libc(&self) -> bool {

@@ -9,7 +9,7 @@ use toolahead_profiles::ProcFile;
 
 use super::owner::{Owner, owner_of};
 use super::stop::{Decision, Stop};
-use crate::trace::{Lane, Operation, Stub};
+use crate::trace::{Lane, Look, Operation, Stub};
 
 /// The lines of `status` and `limits` that would show the tracer or the sandbox.
 const TELLING_LINES: [&str; 7] =
@@ -50,7 +50,8 @@ impl Stop<'_> {
         if number == Some(1) {
             self.taint(Taint::Differs("process 1".to_owned()));
         }
-        if end == names.len() && !follow {
+        let reads_link = matches!(self.call.operation, Operation::Look(_, Look::ReadLink));
+        if end == names.len() && !follow && !(reads_link && names[within] == "fd") {
             return Ok(None);
         }
         let target = match number {
@@ -65,6 +66,9 @@ impl Stop<'_> {
                 target,
                 !matches!(self.call.operation, Operation::Status(..) | Operation::Access { .. }),
             );
+        }
+        if end == names.len() && !follow {
+            return Ok(None);
         }
         Ok(target.and_then(|target| self.file_behind(target)).map(|file| (file, end)))
     }
@@ -102,6 +106,9 @@ impl Stop<'_> {
         }
         if self.scene.settings.borrow().has(&name) {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
+        }
+        if name.starts_with("self/fdinfo/") {
+            self.depend_on_output();
         }
         let shows_mappings = name.ends_with("maps") || name.starts_with("self/map_files");
         if shows_mappings && self.scene.ipc.borrow().has_salted_memory(&self.record.asked) {

@@ -114,10 +114,16 @@ impl Stop<'_> {
                 {
                     return Ok(refusal);
                 }
+                let is_first = !self.record[id].is_opened();
                 self.opened(target);
                 if writes {
                     self.writing(Write::Change(id, Aspect::Content), [target])
                 } else {
+                    if target.touched {
+                        self.check_holes(id);
+                    } else if is_first {
+                        self.answer_fstat_ahead(target);
+                    }
                     self.reading(target)
                 }
             }
@@ -248,7 +254,7 @@ impl Stop<'_> {
             && (self.call.operation, self.int(1)) == (Operation::Fcntl, libc::F_SETLK)
             && self.record[self.record[id].origin().unwrap_or(id)].is_locked_exclusively()
         {
-            self.repeat_for_descriptor(id, Answer::Passes);
+            self.repeat_for_descriptor(self.call.system_call(), id, Answer::Passes);
         }
         // Nothing in the run can contend for it, and the claim looks for those outside that do.
         Ok(if is_live { Decision::Return(Ok(0)) } else { Decision::Allow })

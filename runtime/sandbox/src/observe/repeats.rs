@@ -24,28 +24,34 @@ impl<'a> Stop<'a> {
     /// For the path as the call spells it, which leads to `id`.
     pub(super) fn repeat_for_path(&self, id: NodeId, answer: Answer) {
         if let [walk] = &self.walks[..] {
-            self.repeat(Subject::Path(&walk.written), answer, Some(id));
+            self.repeat(self.call.system_call(), Subject::Path(&walk.written), answer, Some(id));
         }
     }
 
     /// For any descriptor of the regular file at `id`.
-    pub(super) fn repeat_for_descriptor(&self, id: NodeId, answer: Answer) {
+    pub(super) fn repeat_for_descriptor(&self, call: SystemCall, id: NodeId, answer: Answer) {
         let located = self.stub().map(|_| self.scene.sight.locate(self.record[id].path()));
         let shown = located.and_then(|path| toolahead_fs::stamp(&path).ok().flatten());
         // A lock counts under the name by which it was taken.
         if let Some(shown) = shown.filter(|it| it.links == 1 || !matches!(answer, Answer::Passes)) {
-            self.repeat_for_file(shown, answer, Some(id));
+            self.repeat_for_file(call, shown, answer, Some(id));
         }
     }
 
     /// Our FUSE overlay shows files of two devices on one, so that their inodes can be the same.
-    pub(super) fn repeat_for_file(&self, shown: Stamp, answer: Answer, id: Option<NodeId>) {
+    pub(super) fn repeat_for_file(
+        &self,
+        call: SystemCall,
+        shown: Stamp,
+        answer: Answer,
+        id: Option<NodeId>,
+    ) {
         if shown.kind == FileKind::File && self.scene.stage.job.host.view != ViewKind::Fuse {
-            self.repeat(Subject::File(shown), answer, id);
+            self.repeat(call, Subject::File(shown), answer, id);
         }
     }
 
-    fn repeat(&self, subject: Subject, answer: Answer, id: Option<NodeId>) {
+    fn repeat(&self, call: SystemCall, subject: Subject, answer: Answer, id: Option<NodeId>) {
         let is_plain = |id: &NodeId| {
             let node = &self.record[*id];
             !matches!(node.class(), Class::Volatile | Class::Secret | Class::Redacted)
@@ -53,7 +59,6 @@ impl<'a> Stop<'a> {
                 && !(node.is_foreseen() || node.is_being_written())
         };
         if let Some(stub) = self.stub().filter(|_| self.passed.iter().all(is_plain)) {
-            let call = SystemCall { number: self.call.number, arguments: self.call.arguments };
             let further = id.filter(|_| matches!(answer, Answer::Status(_))).and_then(|id| {
                 let is_folder = self.record[id].live_kind() == Some(FileKind::Directory);
                 if is_folder { Some(Ground::Entries(id)) } else { self.shared_inode(id) }

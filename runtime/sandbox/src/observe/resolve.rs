@@ -160,7 +160,10 @@ impl Stop<'_> {
         loop {
             let rest = &path[position..];
             let Some(start) = rest.iter().position(|byte| *byte != b'/') else {
-                return Ok(Some(here));
+                // The target of a link may end in a slash, and so ask for a folder.
+                let wants_folder = links > 0 && !rest.is_empty();
+                let is_other = here.kind.is_some_and(|it| it != FileKind::Directory);
+                return Ok(Some(Target { complete: !(wants_folder && is_other), ..here }));
             };
             if here.kind != Some(FileKind::Directory) {
                 return Ok(Some(Target { complete: false, ..here }));

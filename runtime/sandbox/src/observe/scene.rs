@@ -16,11 +16,12 @@ use toolahead_record::{NodeId, QuickMap};
 use super::helpers::Helpers;
 use super::ipc::Objects;
 use super::listing::Listings;
+use super::outputs::Question;
 use super::settings::Settings;
 use super::sight::Sight;
 use super::sweeps::Sweeps;
 use crate::stage::Stage;
-use crate::trace::{Stub, Tracee};
+use crate::trace::{Stub, SystemCall, Tracee};
 
 type Status = (Stamp, Statx);
 
@@ -34,9 +35,11 @@ pub struct Scene<'a> {
     pub dev: NodeId,
     /// How /proc names what takes the run's output.
     pub outputs: Vec<PathBuf>,
-    /// How often each thread has asked what kind of file takes its output, by descriptor.
-    pub output_looks: RefCell<QuickMap<Tracee, QuickMap<i32, u32>>>,
+    /// What each thread has asked about the files that take the output, and by which descriptor.
+    pub output_looks: RefCell<QuickMap<Tracee, Vec<(i32, Question)>>>,
     pub stub: Option<Rc<Stub>>,
+    /// The latest call for the status of an open input.
+    pub last_fstat: Cell<Option<SystemCall>>,
     /// The device that holds the run's new files.
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
@@ -80,6 +83,7 @@ impl<'a> Scene<'a> {
             outputs,
             output_looks: RefCell::default(),
             stub,
+            last_fstat: Cell::new(None),
             upper_device: toolahead_fs::stamp(stage.folder)
                 .ok()
                 .flatten()

@@ -3,17 +3,20 @@
 //! A view has devices of its own, a copy has another inode, ctime and link count than its original,
 //! and a user namespace shows other users as `nobody`. The run is told what a real run would be.
 
+use std::ffi::OsStr;
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::unistd::{getegid, geteuid};
 use rustix::fs::{AtFlags, Statx, StatxFlags, major, makedev, minor};
-use toolahead_model::{FileKind, Stamp, Taint, ViewKind};
+use toolahead_model::{FileKind, Stamp, Taint};
 use toolahead_profiles::Class;
-use toolahead_record::{NodeId, Read};
+use toolahead_record::{Aspect, NodeId, ROOT, Read};
 
+use super::outputs::Question;
 use super::stop::{Decision, Stop, Target};
 use crate::trace::{Answer, Follow, Layout, PathArgument};
 
@@ -61,11 +64,9 @@ impl Stop<'_> {
                 status => status,
             },
         };
-        let Some(mut status) = status else { return Ok(Decision::Allow) };
-        if self.scene.stage.job.call.surroundings.maps_one_user {
-            (status.stx_uid, status.stx_gid) =
-                toolahead_fs::seen_by_one_user(status.stx_uid, status.stx_gid);
-        }
+        let Some(status) = status.map(|it| self.with_callers_ids(it)) else {
+            return Ok(Decision::Allow);
+        };
         let (stat, statx) = (to_stat(&status), MaybeUninit::new(status));
         let bytes = if layout == Layout::Stat { bytes_of(&stat) } else { bytes_of(&statx) };
         self.call.tracee.write(buffer, bytes)?;
@@ -73,11 +74,31 @@ impl Stop<'_> {
         match (lasting, naming, layout) {
             (Some(it), Naming::Path, _) => self.repeat_for_path(it.id, Answer::Status(bytes)),
             (Some(it), _, Layout::Stat) if it.kind == Some(FileKind::File) => {
-                self.repeat_for_descriptor(it.id, Answer::Status(bytes));
+                self.scene.last_fstat.set(Some(self.call.system_call()));
+                self.repeat_for_descriptor(self.call.system_call(), it.id, Answer::Status(bytes));
             }
             _ => {}
         }
         Ok(Decision::Return(Ok(0)))
+    }
+
+    /// Most programs take the status of a file as soon as they have opened it, and always by the same call.
+    pub(super) fn answer_fstat_ahead(&mut self, target: Target) {
+        let is_of_use = self.stub().is_some() && self.is_as_recorded(target);
+        if let Some(fstat) = self.scene.last_fstat.get().filter(|_| is_of_use)
+            && let Some(status) = self.named_status(target, Naming::Path, StatxFlags::empty())
+        {
+            let stat = to_stat(&self.with_callers_ids(status));
+            self.repeat_for_descriptor(fstat, target.id, Answer::Status(bytes_of(&stat)));
+        }
+    }
+
+    fn with_callers_ids(&self, mut status: Statx) -> Statx {
+        if self.scene.stage.job.call.surroundings.maps_one_user {
+            (status.stx_uid, status.stx_gid) =
+                toolahead_fs::seen_by_one_user(status.stx_uid, status.stx_gid);
+        }
+        status
     }
 
     fn status_flags(&self, at: PathArgument) -> i32 {
@@ -118,7 +139,15 @@ impl Stop<'_> {
             _ => take(&self.scene.sight.locate(node.path()))?,
         };
         if is_as_shown {
+            // The folders of a private /dev belong to whoever mounted it.
+            if let Some(live) = node.live().filter(|it| it.is_folder() && shown.is_folder()) {
+                (status.stx_uid, status.stx_gid) = (live.owner, live.group);
+            }
             return Some(status);
+        }
+        // A shadow has a second name for each of the run's sockets.
+        if shown.kind == FileKind::Socket && origin.is_none() && !self.scene.has_namespaces {
+            status.stx_nlink = status.stx_nlink.saturating_sub(1).max(1);
         }
         let device = self.live_folder_above(id).and_then(|it| self.record[it].live())?.device;
         self.scene.devices.borrow_mut().insert(shown.device, device);
@@ -130,22 +159,11 @@ impl Stop<'_> {
         (status.stx_ino, status.stx_btime, status.stx_mnt_id) =
             (live.stx_ino, live.stx_btime, live.stx_mnt_id);
         (status.stx_attributes, status.stx_mask) = (live.stx_attributes, live.stx_mask);
-        if shown.is_folder() {
+        // A copy may have holes and reserved space of its own.
+        if shown.is_folder() || !self.record.has_changed(origin, Some(Aspect::Content)) {
             status.stx_blocks = live.stx_blocks;
-        } else if live.stx_blocks * 512 < live.stx_size && shown.kind == FileKind::File {
-            status.stx_blocks = status.stx_blocks.saturating_sub(self.filled(origin, id) / 512);
         }
         Some(status)
-    }
-
-    /// The bytes of a sparse file's holes that the kernel's overlay has filled in its copy.
-    fn filled(&self, origin: NodeId, copy: NodeId) -> u64 {
-        let count = || {
-            let original = toolahead_fs::open_to_read(self.record[origin].path())?;
-            let located = self.scene.sight.locate(self.record[copy].path());
-            toolahead_fs::filled_holes(&original, &toolahead_fs::open_to_read(&located)?)
-        };
-        if self.scene.stage.job.host.view == ViewKind::Overlay { count().unwrap_or(0) } else { 0 }
     }
 
     /// Taken once for an input, since the claim checks that it still holds.
@@ -166,14 +184,16 @@ impl Stop<'_> {
     /// A file that has been removed stays on the device that the run was told of.
     fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
         if self.nameless.as_ref().is_some_and(|it| self.scene.outputs.contains(it)) {
-            self.look_at_output(number, layout);
+            self.look_at_output(number, Question::Status(layout));
             return None;
         }
         let (shown, mut status) = self.behind(number, mask)?;
         if shown.is_folder() && shown.links == 0 && self.scene.sight.has_replaced_folders() {
             self.taint(Taint::Hole("it used a folder that has no path any more".to_owned()));
         }
-        if let Some(live) = self.record.lost_name(&shown) {
+        let lost = self.record.lost_name(&shown);
+        self.check_removed(shown, lost.is_some());
+        if let Some(live) = lost {
             // The view has left the live file as it was.
             tell(&mut status, live);
             (status.stx_dev_major, status.stx_dev_minor) = (major(live.device), minor(live.device));
@@ -186,9 +206,25 @@ impl Stop<'_> {
         if shown.links == 0 && (shown.owner, shown.group) == user {
             let stat = to_stat(&told.unwrap_or(status));
             let identity = &bytes_of(&stat)[..std::mem::offset_of!(libc::stat, st_ino) + 8];
-            self.repeat_for_file(shown, Answer::Status(identity), None);
+            self.repeat_for_file(self.call.system_call(), shown, Answer::Status(identity), None);
         }
         told
+    }
+
+    /// Once a live file has been both copied and removed, nothing ties the copy to it any more.
+    fn check_removed(&self, shown: Stamp, is_live: bool) {
+        let link = self.nameless.as_ref().map_or(&[][..], |it| it.as_os_str().as_bytes());
+        let path = Path::new(OsStr::from_bytes(link.strip_suffix(b" (deleted)").unwrap_or(link)));
+        let path = self.scene.sight.unmapped(path).unwrap_or_else(|| path.to_owned());
+        let id = path.iter().skip(1).try_fold(ROOT, |id, name| self.record[id].child(name));
+        let Some(id) = id.filter(|id| self.record[*id].class() == Class::Exact) else { return };
+        let is_parted = |live: &Stamp| match is_live {
+            true => self.record.has_changed(id, None),
+            false => live.kind == FileKind::File && live.inode != shown.inode,
+        };
+        if self.record[id].live().is_some_and(is_parted) {
+            self.taint(Taint::Hole(format!("it used {} after removing it", path.display())));
+        }
     }
 
     fn behind(&self, descriptor: i32, mask: StatxFlags) -> Option<(Stamp, Statx)> {
@@ -211,7 +247,10 @@ impl Stop<'_> {
     }
 
     pub(super) fn file_system(&mut self, at: PathArgument) -> nix::Result<Decision> {
-        let Some(target) = self.resolve(at)? else { return Ok(Decision::Allow) };
+        let Some(target) = self.resolve(at)? else {
+            self.nameless.take().inspect(|it| self.use_output(it, false));
+            return Ok(Decision::Allow);
+        };
         let class = self.record[target.id].class();
         let folder = self.live_folder_above(target.id).filter(|_| {
             target.found().is_some() && !matches!(class, Class::Volatile | Class::Secret)

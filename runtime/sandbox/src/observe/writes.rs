@@ -54,15 +54,20 @@ impl Stop<'_> {
 
     /// A replay punches holes and writes bytes, but reserves nothing.
     pub(super) fn reserve(&mut self) -> nix::Result<Decision> {
-        let target = self.resolve(DESCRIPTOR)?;
-        if let Some(Target { id, .. }) =
-            target.filter(|_| self.int(1) & libc::FALLOC_FL_PUNCH_HOLE == 0)
-        {
+        let Some(Target { id, .. }) = self.resolve(DESCRIPTOR)? else { return Ok(Decision::Allow) };
+        let punches = self.int(1) & libc::FALLOC_FL_PUNCH_HOLE != 0;
+        if !punches {
             self.record.reserve(id);
-            if self.int(1) & libc::FALLOC_FL_KEEP_SIZE != 0 && self.record[id].origin().is_some() {
-                let path = self.record[id].path().display();
-                self.taint(Taint::Differs(format!("the space that it reserved in {path}")));
-            }
+        }
+        let is_unseen = |origin: NodeId| match punches {
+            true => toolahead_fs::open_to_read(self.record[origin].path())
+                .and_then(|live| toolahead_fs::has_reserved_space(&live))
+                .unwrap_or(true),
+            false => self.int(1) & libc::FALLOC_FL_KEEP_SIZE != 0,
+        };
+        if self.record[id].origin().is_some_and(is_unseen) {
+            let path = self.record[id].path().display();
+            self.taint(Taint::Differs(format!("the space that is reserved in {path}")));
         }
         Ok(Decision::Allow)
     }
@@ -156,7 +161,9 @@ impl Stop<'_> {
             }
             self.hidden(target);
         }
-        self.check_holes(write);
+        if let Write::Change(id, Aspect::Content) = write {
+            self.check_holes(id);
+        }
         self.withdraw_answers(write);
         toolahead_fs::wait_until_past(self.scene.stage.clock);
         self.record.begin(write);
@@ -165,9 +172,8 @@ impl Stop<'_> {
     }
 
     /// The kernel's overlay fills holes as it copies a file up, and nothing then tells its zeroes
-    /// from the run's.
-    fn check_holes(&self, write: Write) {
-        let Write::Change(id, Aspect::Content) = write else { return };
+    /// from the run's. So the run must not get at the content of such a copy.
+    pub(super) fn check_holes(&self, id: NodeId) {
         let is_copied = self.scene.has_namespaces && self.open_flags & libc::O_TRUNC == 0;
         let node = &self.record[id];
         if let Some(origin) = node.origin().filter(|_| is_copied && node.class() == Class::Exact)

@@ -13,6 +13,7 @@ use toolahead_process::wait_for;
 
 use super::handler::Reply;
 use super::operation::Debugging;
+use super::stub::Stub;
 use super::table::NEW_NAMESPACES;
 use super::tracee::Tracee;
 
@@ -109,6 +110,8 @@ impl Attachments {
         }
         let stop = ptrace::interrupt(thread.0).and_then(|()| wait_for(found.pid, libc::__WALL));
         Some(stop.map(|(_, status)| {
+            // A leak check looks for pointers in its registers.
+            let _ = Stub::back_out(thread);
             let status = std::os::unix::process::ExitStatusExt::into_raw(status);
             self.held.push(Held { helper, number, thread, status, is_reported: false });
             0

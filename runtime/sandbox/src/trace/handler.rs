@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use nix::errno::Errno;
 
 use super::operation::Operation;
-use super::tracee::Tracee;
+use super::tracee::{SystemCall, Tracee};
 
 /// How a call came to us.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,12 @@ pub struct Stopped {
     pub command: Option<Tracee>,
     /// A signal has stopped some process of the run.
     pub has_job_control: bool,
+}
+
+impl Stopped {
+    pub fn system_call(&self) -> SystemCall {
+        SystemCall { number: self.number, arguments: self.arguments }
+    }
 }
 
 pub enum Reply {

@@ -87,6 +87,10 @@ pub enum Operation {
     Groups,
     Capabilities,
     Prctl,
+    /// `mlockall`.
+    LockMemory,
+    /// `getpriority`.
+    Niceness,
     /// `seccomp`.
     Confine,
     /// `arch_prctl`, by which a loader sets the first thread's pointer.
@@ -210,10 +214,12 @@ pub enum ProcessCall {
     },
 }
 
-/// A call on stdout or stderr that a pipe refuses and a file takes.
+/// A call on stdout or stderr that only one of a pipe and a file takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputCall {
     Sync,
     Seek,
     Rewrite,
+    /// `epoll_ctl`, whose third argument is the descriptor.
+    Poll,
 }

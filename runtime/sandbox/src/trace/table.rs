@@ -39,6 +39,8 @@ impl Entry {
             | Operation::FileSystem(_)
             | Operation::Look(..)
             | Operation::List { .. }
+            | Operation::OnOutput(OutputCall::Sync)
+            | Operation::Niceness
             | Operation::Parent
             | Operation::ThreadPointer => Some(self.when),
             Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
@@ -205,7 +207,8 @@ const CALLS: &[Row] = {
         (&["lremovexattr"], Modify(path(0, No), RemoveXattr), Always),
         (&["fremovexattr"], Modify(DESCRIPTOR, RemoveXattr), Always),
         (&["fallocate"], Reserve, Always),
-        (&["fsync", "fdatasync"], OnOutput(OutputCall::Sync), OUTPUTS),
+        (&["fsync", "fdatasync"], OnOutput(OutputCall::Sync), Always),
+        (&["epoll_ctl"], OnOutput(OutputCall::Poll), OneOf(2, &[1, 2])),
         (&["lseek"], OnOutput(OutputCall::Seek), OUTPUTS),
         (&["ftruncate", "pwrite64", "pwritev"], OnOutput(OutputCall::Rewrite), OUTPUTS),
         (&["flock"], Flock, Always),
@@ -225,6 +228,8 @@ const CALLS: &[Row] = {
         (&["getrlimit"], Limit { names_process: false, resource: 0, new: None, old: Some(1) }, OneOf(0, LIMITS)),
         (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, LIMITS)),
         (&["prlimit64"], PRLIMIT, OneOf(1, LIMITS)),
+        (&["mlockall"], LockMemory, Always),
+        (&["getpriority"], Niceness, Always),
         (&["getppid"], Parent, Always),
         (&["getgroups"], Groups, Always),
         (&["capget"], Capabilities, Always),

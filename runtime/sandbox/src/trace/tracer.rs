@@ -153,14 +153,9 @@ impl<'a> Tracer<'a> {
             }
             0 => {
                 self.delay.timer_fired |= signal == libc::SIGALRM;
-                // The kernel would have failed the call with EFAULT, or needed no stack for it.
-                if matches!(signal, libc::SIGSEGV | libc::SIGBUS)
-                    && self.stub.is_some()
-                    && tracee.position().is_ok_and(Stub::holds)
-                {
-                    self.taint(Taint::Stub);
-                }
-                self.keep_signal_from_failing(tracee).unwrap_or_else(|it| self.lost_track(it));
+                self.leave_stub(tracee, signal)
+                    .and_then(|()| self.keep_signal_from_failing(tracee))
+                    .unwrap_or_else(|it| self.lost_track(it));
                 return tracee.resume(libc::PTRACE_CONT, signal);
             }
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
@@ -311,6 +306,18 @@ impl<'a> Tracer<'a> {
 
     fn command(&self) -> Option<Tracee> {
         self.command.filter(|command| self.threads.contains(command))
+    }
+
+    fn leave_stub(&self, tracee: Tracee, signal: libc::c_int) -> nix::Result<()> {
+        if self.stub.is_none() {
+            return Ok(());
+        }
+        // The kernel would have failed the call with EFAULT, or needed no stack for it.
+        if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && Stub::holds(tracee.position()?) {
+            self.taint(Taint::Stub);
+            return Ok(());
+        }
+        Stub::back_out(tracee)
     }
 
     /// A signal ends the wait for a notification's reply, and the call would fail with EINTR where

@@ -7,9 +7,10 @@
 pub const BASE: u64 = 0x5550_0000_0000;
 pub const SIZE: usize = 16 << 20;
 
-/// Offsets from `BASE`. The code comes first.
-pub const AFTER_OWN_CALL: u64 = 2;
-pub const LOOK_UP: u64 = 16;
+/// Offsets from `BASE`. The code comes first, and is entered at its start.
+#[cfg(target_arch = "x86_64")]
+pub const ALL_SAVED: u64 = 120;
+pub const AFTER_OWN_CALL: u64 = 1024;
 /// A `Shape` for each number of a call.
 pub const SHAPES: usize = 4096;
 pub const NUMBERS: usize = 512;
@@ -19,6 +20,9 @@ pub const SLOT_BITS: u32 = 16;
 /// Each has the length of its key (u16), that of its data (u16), its result (i32), and then both.
 pub const ENTRIES: usize = SLOTS + (4 << SLOT_BITS);
 
+/// The stub saves ten registers below the 128 bytes of the stack's red zone.
+#[cfg(target_arch = "x86_64")]
+pub const SAVED_BELOW: u64 = 128 + 80;
 pub const LONGEST_KEY: usize = 512;
 pub const HASH_FACTOR: u64 = 0x517c_c1b7_2722_0a95;
 /// As an argument's index, it stands for the value 0.
@@ -35,7 +39,9 @@ std::arch::global_asm!(
     include_str!("x86_64.s"),
     BASE = const BASE,
     SIZE = const SIZE,
-    LOOK_UP = const LOOK_UP,
+    ALL_SAVED = const ALL_SAVED,
+    AFTER_OWN_CALL = const AFTER_OWN_CALL,
+    SAVED_BELOW = const SAVED_BELOW,
     SHAPES = const SHAPES,
     NUMBERS = const NUMBERS,
     SLOTS = const SLOTS,

@@ -14,7 +14,7 @@ use procfs::FromRead;
 use procfs::process::{MMPermissions, MMapPath, MemoryMaps};
 use toolahead_profiles::Class;
 
-use super::code::{BASE, LOOK_UP, stub_and_bootstrap};
+use super::code::{BASE, stub_and_bootstrap};
 use crate::elf::{is_libc, is_loader, segments};
 use crate::findings::Findings;
 use crate::trace::tracee::Tracee;
@@ -142,8 +142,29 @@ fn sites(file: &File, code: Range<u64>, numbers: &[u64]) -> Option<Vec<(u64, [u8
 
 /// `displaced; lea r11, [the syscall]; mov rcx, the stub; jmp rcx`. A call destroys both registers.
 fn trampoline(at: u64, site: u64, displaced: [u8; 5]) -> Vec<u8> {
-    let (back, stub) = (distance(at + 12, site + JUMP_BYTES), (BASE + LOOK_UP).to_ne_bytes());
-    [&displaced[..], &[0x4c, 0x8d, 0x1d], &back, &[0x48, 0xb9], &stub, &[0xff, 0xe1]].concat()
+    let back = distance(at + 12, site + JUMP_BYTES);
+    [&displaced[..], &[0x4c, 0x8d, 0x1d], &back, &jump_to_the_stub()].concat()
+}
+
+fn jump_to_the_stub() -> Vec<u8> {
+    [&[0x48, 0xb9][..], &BASE.to_ne_bytes(), &[0xff, 0xe1]].concat()
+}
+
+/// If `position` is that of a trampoline's instruction: the jump that has led there.
+#[cfg(target_arch = "x86_64")]
+pub fn site_before(tracee: Tracee, position: u64) -> Option<u64> {
+    // No trampoline is near the start of its page.
+    let start = position.checked_sub(22).filter(|it| it / PAGE == position / PAGE)?;
+    let mut code = [0; 46];
+    let code = &mut code[..(PAGE - start % PAGE).min(46) as usize];
+    tracee.read(start, code).ok()?;
+    let end = jump_to_the_stub();
+    [0, 5, 12, 22].into_iter().find_map(|done| {
+        let (back, rest) = code.get(22 - done + 8..)?.split_first_chunk()?;
+        let after =
+            (position - done as u64 + 12).wrapping_add_signed(i32::from_ne_bytes(*back).into());
+        rest.starts_with(&end).then_some(after - JUMP_BYTES)
+    })
 }
 
 fn jump(from: u64, to: u64) -> Vec<u8> {

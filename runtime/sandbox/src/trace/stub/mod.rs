@@ -16,6 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 
+use nix::sys::resource::{Resource, getrlimit};
 use toolahead_model::Call;
 
 pub use self::answers::{Answer, Answers, Ground};
@@ -40,10 +41,13 @@ impl Stub {
     /// Where the stub's own calls come from, which the filter lets pass.
     pub const OWN_CALLS: u64 = BASE + code::AFTER_OWN_CALL;
 
-    /// Under a limit on the address space, a run would have less of it than a real one.
+    /// Under a limit on the address space, a run would have less of it than a real one. Our own
+    /// limit on files counts for the table.
     pub fn suits(call: &Call) -> bool {
         let mut limits = call.limits.iter().filter(|it| it.resource == libc::RLIMIT_AS as i32);
-        cfg!(target_arch = "x86_64") && limits.all(|it| it.soft == libc::RLIM_INFINITY)
+        cfg!(target_arch = "x86_64")
+            && limits.all(|it| it.soft == libc::RLIM_INFINITY)
+            && getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(soft, _)| soft >= SIZE as u64)
     }
 
     /// Call it once init is cloned, which must not inherit the mapping that can write.
@@ -68,6 +72,30 @@ impl Stub {
         let ours = format!("{BASE:x}-");
         let lines = maps.split_inclusive(|byte| *byte == b'\n');
         lines.filter(|line| !line.starts_with(ours.as_bytes())).collect::<Vec<_>>().concat()
+    }
+
+    /// Takes a stopped thread that is in our code back to the C library's, to make its call there.
+    /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn back_out(tracee: Tracee) -> nix::Result<()> {
+        let mut it = nix::sys::ptrace::getregs(tracee.0)?;
+        if !Self::holds(it.rip) {
+            let Some(site) = install::site_before(tracee, it.rip) else { return Ok(()) };
+            it.rip = site;
+        } else if it.rip < BASE + code::ALL_SAVED {
+            it.rip = it.r11;
+        } else {
+            let mut saved = [[0; 8]; 10];
+            tracee.read(it.rsp - code::SAVED_BELOW, saved.as_flattened_mut())?;
+            [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] =
+                saved.map(u64::from_ne_bytes);
+        }
+        nix::sys::ptrace::setregs(tracee.0, it)
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub(super) fn back_out(_: Tracee) -> nix::Result<()> {
+        Ok(())
     }
 
     pub(super) fn holds(address: u64) -> bool {

@@ -5,50 +5,48 @@
 
 toolahead_stub:
 .Lbase:
-# The filter lets an fstat or a record lock pass from here.
-.Lown_call:
-    syscall
-    ret
-
 # Entered by a jump, with the registers set for a call and r11 at its `syscall` instruction.
 # It jumps back to that instruction, or past it with the result in rax.
-.org .Lbase + {LOOK_UP}
+#
+# rsp never moves, and the saved registers never change. So at any instruction the tracer can put
+# the thread back at that `syscall`, which it does before a signal's handler would use the stack.
+.set .Lsaved, -{SAVED_BELOW}
+.set .Lresult, .Lsaved - 256
+.set .Lkey, .Lresult - {LONGEST_KEY}
     cmp rax, {NUMBERS}
     jae .Lleave
     lea rcx, [rip + .Lbase + {SHAPES}]
     lea rcx, [rcx + 8 * rax]
     cmp byte ptr [rcx], 0
-    je .Lleave
+    jne .Lsave
+.Lleave:
+    jmp r11
+.Lsave:
+    mov [rsp + .Lsaved], rdi
+    mov [rsp + .Lsaved + 8], rsi
+    mov [rsp + .Lsaved + 16], rdx
+    mov [rsp + .Lsaved + 24], r10
+    mov [rsp + .Lsaved + 32], r8
+    mov [rsp + .Lsaved + 40], r9
+    mov qword ptr [rsp + .Lsaved + 8 * {NO_ARGUMENT}], 0
+    mov [rsp + .Lsaved + 56], rbx
+    mov [rsp + .Lsaved + 64], rax
+    mov [rsp + .Lsaved + 72], r11
+.org .Lbase + {ALL_SAVED}, 0x90
 
-    # Below the caller's red zone: r11 at rbp + 80, rax at rbp + 72, and the arguments from rbp on.
-    lea rsp, [rsp - 128]
-    push r11
-    push rax
-    push rbx
-    push rbp
-    push 0
-    push r9
-    push r8
-    push r10
-    push rdx
-    push rsi
-    push rdi
-    mov rbp, rsp
-    # rbx is the shape. The key is built at rsp, with its length in edx, and the result above it.
+    # rbx is the shape, and edx the length of the key.
     mov rbx, rcx
-    sub rsp, {LONGEST_KEY} + 256
-
-    mov [rsp], eax
+    mov [rsp + .Lkey], eax
     movzx ecx, byte ptr [rbx + 2]
-    mov ecx, [rbp + 8 * rcx]
-    mov [rsp + 4], ecx
+    mov ecx, [rsp + .Lsaved + 8 * rcx]
+    mov [rsp + .Lkey + 4], ecx
     movzx ecx, byte ptr [rbx + 3]
-    mov ecx, [rbp + 8 * rcx]
-    mov [rsp + 8], ecx
+    mov ecx, [rsp + .Lsaved + 8 * rcx]
+    mov [rsp + .Lkey + 8], ecx
     movzx ecx, byte ptr [rbx + 1]
     cmp ecx, {NO_ARGUMENT}
     je .Ldescriptor
-    mov rsi, [rbp + 8 * rcx]
+    mov rsi, [rsp + .Lsaved + 8 * rcx]
     test rsi, rsi
     jz .Lreturn
     movzx eax, byte ptr [rsi]
@@ -58,7 +56,7 @@ toolahead_stub:
     jne .Lreturn
     mov edx, 12
 .Lpath:
-    mov [rsp + rdx], al
+    mov [rsp + .Lkey + rdx], al
     inc edx
     cmp edx, {LONGEST_KEY} - 8
     ja .Lreturn
@@ -73,26 +71,28 @@ toolahead_stub:
     jz .Lreturn
     test byte ptr [rbx], {IS_FCNTL}
     jz .Lidentify
-    cmp dword ptr [rbp + 8], {F_SETLK}
+    cmp dword ptr [rsp + .Lsaved + 8], {F_SETLK}
     jne .Lreturn
 .Lidentify:
-    lea rsi, [rsp + {LONGEST_KEY}]
+    lea rsi, [rsp + .Lresult]
     mov eax, {SYS_fstat}
-    call .Lown_call
+    lea r10, [rip + .Lstatted]
+    jmp .Lown_call
+.Lstatted:
     test rax, rax
     jnz .Lreturn
-    mov [rsp + 12], eax
+    mov [rsp + .Lkey + 12], eax
     mov edx, 16 + 24
     cmp qword ptr [rsi + 16], 0
     jne .Lidentified
     mov edx, 16 + 36
 .Lidentified:
-    lea rdi, [rsp + 16]
+    lea rdi, [rsp + .Lkey + 16]
     mov ecx, 5
     rep movsq
 
 .Lfind:
-    mov qword ptr [rsp + rdx], 0
+    mov qword ptr [rsp + .Lkey + rdx], 0
     add edx, 7
     and edx, -8
     xor eax, eax
@@ -100,7 +100,7 @@ toolahead_stub:
     movabs rsi, {HASH_FACTOR}
 .Lhash:
     rol rax, 5
-    xor rax, [rsp + rcx]
+    xor rax, [rsp + .Lkey + rcx]
     imul rax, rsi
     add ecx, 8
     cmp ecx, edx
@@ -116,7 +116,7 @@ toolahead_stub:
     jne .Lreturn
     xor ecx, ecx
 .Lcompare:
-    mov rax, [rsp + rcx]
+    mov rax, [rsp + .Lkey + rcx]
     cmp rax, [r8 + rcx + 8]
     jne .Lreturn
     add ecx, 8
@@ -129,24 +129,26 @@ toolahead_stub:
     jnz .Lpass
     # The entry's data goes over the start of the result, and that to the caller.
     lea rsi, [r8 + rdx + 8]
-    lea rdi, [rsp + {LONGEST_KEY}]
+    lea rdi, [rsp + .Lresult]
     movzx ecx, word ptr [r8 + 2]
     rep movsb
     movzx ecx, byte ptr [rbx + 4]
-    mov rdi, [rbp + 8 * rcx]
+    mov rdi, [rsp + .Lsaved + 8 * rcx]
     test rdi, rdi
     jz .Lreturn
-    lea rsi, [rsp + {LONGEST_KEY}]
+    lea rsi, [rsp + .Lresult]
     movzx ecx, byte ptr [rbx + 5]
     rep movsq
     jmp .Lanswer
 
 .Lpass:
-    mov eax, [rsp]
-    mov rdi, [rbp]
-    mov rsi, [rbp + 8]
-    mov rdx, [rbp + 16]
-    call .Lown_call
+    mov eax, [rsp + .Lkey]
+    mov rdi, [rsp + .Lsaved]
+    mov rsi, [rsp + .Lsaved + 8]
+    mov rdx, [rsp + .Lsaved + 16]
+    lea r10, [rip + .Lpassed]
+    jmp .Lown_call
+.Lpassed:
     mov r9, rax
     jmp .Lanswer
 
@@ -164,24 +166,28 @@ toolahead_stub:
     jne .Lreturn
 
 .Lanswer:
-    mov [rbp + 72], r9
-    add qword ptr [rbp + 80], 2
+    mov rax, r9
+    mov r11, [rsp + .Lsaved + 72]
+    add r11, 2
+    jmp .Lrestore
 .Lreturn:
-    mov rsp, rbp
-    pop rdi
-    pop rsi
-    pop rdx
-    pop r10
-    pop r8
-    pop r9
-    pop rcx
-    pop rbp
-    pop rbx
-    pop rax
-    pop r11
-    lea rsp, [rsp + 128]
-.Lleave:
+    mov rax, [rsp + .Lsaved + 64]
+    mov r11, [rsp + .Lsaved + 72]
+.Lrestore:
+    mov rdi, [rsp + .Lsaved]
+    mov rsi, [rsp + .Lsaved + 8]
+    mov rdx, [rsp + .Lsaved + 16]
+    mov r10, [rsp + .Lsaved + 24]
+    mov r8, [rsp + .Lsaved + 32]
+    mov r9, [rsp + .Lsaved + 40]
+    mov rbx, [rsp + .Lsaved + 56]
     jmp r11
+
+# The filter lets an fstat or a record lock pass from here. Making either twice does no harm.
+.org .Lbase + {AFTER_OWN_CALL} - 2
+.Lown_call:
+    syscall
+    jmp r10
 
 # Runs before the loader, with every register zero. The tracer answers the open with the stub's file.
 toolahead_bootstrap:

@@ -16,13 +16,15 @@ use crate::trace::{Table, handover};
 
 /// The tracer stops these only to answer as a live file would. A run's sockets reach nothing, and
 /// the listener itself is handed over by `sendmsg`.
-const PASSED: [Sysno; 9] = [
+const PASSED: [Sysno; 11] = [
     Sysno::fstat,
     Sysno::fstatfs,
     Sysno::getcwd,
     Sysno::getppid,
     Sysno::getgroups,
     Sysno::fallocate,
+    Sysno::fsync,
+    Sysno::fdatasync,
     Sysno::sendmsg,
     Sysno::sendmmsg,
     Sysno::sendto,

@@ -105,7 +105,8 @@ impl<'a> Monitor<'a> {
             // libcap asks both as it is loaded.
             Operation::Capabilities | Operation::OnOutput(_) => true,
             Operation::Confine => caller.word(1) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0,
-            Operation::ThreadPointer => true,
+            Operation::ThreadPointer | Operation::Niceness => true,
+            Operation::LockMemory => !nix::unistd::geteuid().is_root(),
             Operation::Prctl => {
                 matches!(caller.int(0), libc::PR_CAPBSET_READ | libc::PR_SET_SECCOMP)
             }

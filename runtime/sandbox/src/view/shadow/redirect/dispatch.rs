@@ -193,6 +193,8 @@ impl Call<'_, '_, '_> {
             | Operation::Groups
             | Operation::Capabilities
             | Operation::Prctl
+            | Operation::LockMemory
+            | Operation::Niceness
             | Operation::Confine
             | Operation::ThreadPointer
             | Operation::Privileged
