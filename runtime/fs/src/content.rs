@@ -110,6 +110,18 @@ pub fn has_reserved_space(file: &File) -> io::Result<bool> {
     Ok(found.blocks() * 512 > used + SLACK)
 }
 
+/// Gives a fresh `copy` the holes of its `original` back. Its content and mtime stay as they are.
+pub fn restore_holes(original: &File, copy: &File) -> io::Result<()> {
+    let mtime = copy.metadata()?.modified()?;
+    for range in differing_ranges(original, copy)?.into_iter().flat_map(chunks) {
+        if read_range(copy, range.clone())?.iter().any(|byte| *byte != 0) {
+            return Err(io::Error::other("the copy differs in more than holes"));
+        }
+        punch(copy, range)?;
+    }
+    copy.set_modified(mtime)
+}
+
 pub fn has_hole_after_data(file: &File) -> io::Result<bool> {
     let size = file.metadata()?.len();
     Ok(next_data(file, 0..size)?.end < size)

@@ -19,7 +19,7 @@ mod stamp;
 pub use clock::{coarse_now, is_racy, now, settle, wait_until_past};
 pub use content::{
     checksum, copy_range, differing_ranges, has_hole_after_data, has_holes, has_reserved_space,
-    open_to_read, read_range,
+    open_to_read, read_range, restore_holes,
 };
 pub use copy::{copy, copy_content, copy_meta};
 #[cfg(target_os = "linux")]

@@ -97,8 +97,9 @@ impl Node {
         self.busy
     }
 
-    pub fn is_being_written(&self) -> bool {
-        self.in_flight > 0
+    /// Above 1 also if one of the calls that are changing it moves or removes it.
+    pub fn writes_in_flight(&self) -> u32 {
+        self.in_flight
     }
 
     pub fn is_locked_exclusively(&self) -> bool {

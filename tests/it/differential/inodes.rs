@@ -36,6 +36,16 @@ fn zeroes_that_are_written_fill_a_hole(host: &Host) {
     replays(host, "echo header > image; truncate -s 2M image", script);
 }
 
+/// As Gradle's caches are. Its own server keeps the run from falling back to a shadow.
+fn a_sparse_file_is_written_beside_a_server(host: &Host) {
+    let script = "import os, socket; socket.create_server(('127.0.0.1', 0))
+for name, data in ('a', b'x'), ('b', b''):
+    file = os.open(name, os.O_RDWR); os.pwrite(file, data, 20000); found = os.fstat(file)
+    print(os.lseek(file, 0, os.SEEK_HOLE), found.st_blocks, found.st_mtime == 1000)";
+    let setup = "echo header | tee a b; truncate -s 3M a b; echo end >> a; touch -d @1000 a b";
+    super::replays_if(host.private_network, host, setup, &python(script));
+}
+
 fn a_moved_file_is_searched_for_holes(host: &Host) {
     let script =
         "import os; os.rename('a', 'b'); print(os.lseek(os.open('b', 0), 0, os.SEEK_HOLE))";
@@ -147,6 +157,7 @@ fn a_command_never_runs_on_top_of_its_own_effects(host: &Host) {
 in_every_view!(
     a_log_that_a_server_holds_gets_its_later_lines,
     holes_stay_holes,
+    a_sparse_file_is_written_beside_a_server,
     a_moved_file_is_searched_for_holes,
     reserved_space_is_given_back,
     a_link_that_ends_in_a_slash_asks_for_a_folder,

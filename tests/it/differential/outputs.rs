@@ -41,6 +41,7 @@ fn setting_up_a_buffer_does_not(host: &Host) {
     let scripts = [
         "#!/bin/bash\necho 1; cat t.sh; grep grep t.sh; git --version; perl -e 'print 1'",
         "node -e 'console.log(1)'; python3 -BSc 'print(1)'",
+        "echo 'def test(): pass' > test_a.py; python3 -B -m pytest -qq -p no:cacheprovider",
     ];
     with_each_kind(host, true, &scripts);
 }

@@ -5,6 +5,7 @@
 
 mod control;
 mod helpers;
+mod holes;
 mod interfaces;
 mod interpreter;
 mod ipc;

@@ -56,7 +56,8 @@ impl<'a> Stop<'a> {
             let node = &self.record[*id];
             !matches!(node.class(), Class::Volatile | Class::Secret | Class::Redacted)
                 && node.helper_path().is_none()
-                && !(node.is_foreseen() || node.is_being_written())
+                && !node.is_foreseen()
+                && node.writes_in_flight() == 0
         };
         if let Some(stub) = self.stub().filter(|_| self.passed.iter().all(is_plain)) {
             let further = id.filter(|_| matches!(answer, Answer::Status(_))).and_then(|id| {

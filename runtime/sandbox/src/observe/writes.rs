@@ -161,28 +161,11 @@ impl Stop<'_> {
             }
             self.hidden(target);
         }
-        if let Write::Change(id, Aspect::Content) = write {
-            self.check_holes(id);
-        }
         self.withdraw_answers(write);
         toolahead_fs::wait_until_past(self.scene.stage.clock);
         self.record.begin(write);
         let source = if N > 1 { targets[0].kind } else { None };
         Decision::Await(Pending::Write(write, [source, targets[N - 1].kind]))
-    }
-
-    /// The kernel's overlay fills holes as it copies a file up, and nothing then tells its zeroes
-    /// from the run's. So the run must not get at the content of such a copy.
-    pub(super) fn check_holes(&self, id: NodeId) {
-        let is_copied = self.scene.has_namespaces && self.open_flags & libc::O_TRUNC == 0;
-        let node = &self.record[id];
-        if let Some(origin) = node.origin().filter(|_| is_copied && node.class() == Class::Exact)
-            && toolahead_fs::open_to_read(self.record[origin].path())
-                .and_then(|live| toolahead_fs::has_hole_after_data(&live))
-                .unwrap_or(false)
-        {
-            self.taint(Taint::Namespaces(format!("the holes in {}", node.path().display())));
-        }
     }
 
     /// Returns the result that the run is to see.
@@ -198,6 +181,9 @@ impl Stop<'_> {
             && self.scene.sight.move_file(self.record[from].path(), self.record[to].path()).is_ok()
         {
             result = Ok(0);
+        }
+        if let (Write::Change(id, Aspect::Content), Ok(descriptor)) = (write, result) {
+            self.keep_holes(id, descriptor);
         }
         self.withdraw_answers(write);
         self.record.end(write, result.is_ok());

@@ -12,14 +12,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fuser::{
     BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
     InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr, Request, TimeOrNow, WriteFlags,
+    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLseek, ReplyOpen, ReplyStatfs,
+    ReplyWrite, ReplyXattr, Request, TimeOrNow, WriteFlags,
 };
 use nix::fcntl::{AT_FDCWD, FallocateFlags, fallocate};
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, mknod, utimensat};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeSpec;
-use nix::unistd::truncate;
+use nix::unistd::{Whence, lseek, truncate};
 
 use super::tree::Tree;
 use crate::view::layer::{Removal, Renaming};
@@ -274,6 +274,23 @@ impl Filesystem for Requests {
         let mode = FallocateFlags::from_bits_retain(mode);
         let (offset, length) = (offset.cast_signed(), length.cast_signed());
         done(reply, self.with(|tree| Ok(fallocate(tree.file(handle)?, mode, offset, length)?)));
+    }
+
+    /// The kernel asks only where the next hole or data is.
+    fn lseek(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        from: i64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) {
+        let whence = if whence == libc::SEEK_HOLE { Whence::SeekHole } else { Whence::SeekData };
+        match self.with(|tree| Ok(lseek(tree.file(handle)?, from, whence)?)) {
+            Ok(offset) => reply.offset(offset),
+            Err(errno) => reply.error(errno),
+        }
     }
 
     fn release(
