@@ -99,7 +99,7 @@ def cold_build() -> Row:
         daemon.allow(RIPGREP.command)
         ours = partial(from_cold, place, partial(traced, RIPGREP, daemon))
         without = partial(from_cold, plain, partial(bare, RIPGREP, plain))
-        walls = alternate(2, {OURS: ours, WITHOUT: without})
+        walls = alternate(5, {OURS: ours, WITHOUT: without})
     return bounded_ratio(f"A traced cold build, by {RIPGREP}", walls, 1.05)
 
 

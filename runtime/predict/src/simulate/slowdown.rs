@@ -8,10 +8,16 @@ use toolahead_policy::family;
 use super::Step;
 
 /// The traced runs of `docs/benchmarks.md`. These tools are also known to hit.
-pub const MEASURED: [(&str, f64); 4] =
-    [("cargo", 1.73), ("go", 1.30), ("pytest", 1.21), ("vitest", 1.06)];
+pub const MEASURED: [(&str, f64); 6] = [
+    ("cargo", 1.42),
+    ("go", 1.23),
+    ("mypy", 1.75),
+    ("pytest", 1.14),
+    ("tsc", 1.11),
+    ("vitest", 1.0),
+];
 /// About the median of those, for every other tool.
-const UNMEASURED: f64 = 1.25;
+const UNMEASURED: f64 = 1.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slowdown {

@@ -289,7 +289,7 @@ impl Filesystem for Requests {
         let whence = if whence == libc::SEEK_HOLE { Whence::SeekHole } else { Whence::SeekData };
         match self.with(|tree| Ok(lseek(tree.file(handle)?, from, whence)?)) {
             Ok(offset) => reply.offset(offset),
-            Err(errno) => reply.error(errno),
+            Err(cause) => reply.error(cause.into()),
         }
     }
 
