@@ -43,6 +43,7 @@ fn edit_test_loop(play: &mut Play, calls: &[&str], edit: impl Fn(&Play, u64)) {
             }
         }
     }
+    eprintln!("{calls:?} missed {} times in {rounds} rounds, half of them red", misses.len());
     assert!(
         misses.len() as u64 <= rounds / 10,
         "{calls:?} missed too often:\n{}",
