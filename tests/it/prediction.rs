@@ -224,9 +224,9 @@ fn simulate_learns_each_project_apart_and_runs_nothing() {
         ["wall_s", "saved_s", "oracle_s", "skipped_files"].map(|key| report[key].as_f64().unwrap());
     assert_eq!(figures, [120.0, 16.0, 24.0, 1.0], "{text}");
     assert_eq!([&report["projects"]["a"]["hits"], &report["projects"]["b"]["hits"]], [3, 1]);
-    // Tracing then takes 2.5 s of each lead of 4 s.
+    // Tracing then takes 2 s of each lead of 4 s.
     let text = world.toolahead(&["simulate", "traces"]).ok();
-    assert!(text.contains("5.00% of wall time") && text.contains("never measured: make"), "{text}");
+    assert!(text.contains("6.67% of wall time") && text.contains("never measured: make"), "{text}");
     assert!(!world.path("ran").exists());
 }
 
