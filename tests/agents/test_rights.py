@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 from .calculator import once_prepared
 from .driver import Agent, Claude, Codex, Desk, wait_until
@@ -102,17 +101,18 @@ def test_no_run_ahead_reads_what_the_agents_sandbox_hides(agent: Agent, desk: De
     elif isinstance(agent, Codex):
         agent.mode = PROFILE
     desk.write({".env": "hunter2\n", "Makefile": "test:\n\t@sleep 0.5; cat source .env\n"})
+    # Codex fails to start now and then if a folder that its profile names is missing.
+    desk.write({"locked/kept": ""})
     desk.toolahead("init")
 
-    def has_run_ahead() -> bool:
-        status = desk.status()
-        return bool(status["stats"]["sandbox_runs"]) and not status["inflight"]
+    def was_refused() -> bool:
+        logs = desk.home.glob(".toolahead/projects/*/audit.jsonl")
+        return any("it read a secret" in log.read_text() for log in logs)
 
     search = Shell("grep -rsl -D skip hunter2 ~/.toolahead/run/; echo done")
-    look = Step(search, before=lambda: wait_until(has_run_ahead, desk.explain))
+    look = Step(search, before=lambda: wait_until(was_refused, desk.explain))
     outcomes = agent.play([EDIT, Shell("make test"), EDIT, look]).outcomes
     assert outcomes[3].output.strip() == "done", outcomes
-    assert "it read a secret" in "".join(map(Path.read_text, desk.home.rglob("audit.jsonl")))
 
 
 def test_strict_mode_hides_the_native_edit_until_it_is_left(agent: Agent, desk: Desk) -> None:

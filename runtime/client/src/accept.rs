@@ -5,7 +5,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::ptrace;
@@ -22,6 +22,9 @@ use crate::surroundings::output_kinds;
 
 /// What a pipe holds. A command that writes more learns whether its reader has left.
 const PIPE_BYTES: u64 = 1 << 16;
+/// How long a commit may make no progress before its client counts as stopped. A busy machine holds
+/// one up for a while, and a command that does not wait runs on top of half of its own effects.
+const STANDSTILL: Duration = Duration::from_secs(5);
 
 /// Who claims a result.
 pub struct Caller<'a> {
@@ -146,7 +149,7 @@ impl Validated<'_> {
 pub fn await_earlier_commit(project: &Project) -> Option<Replay> {
     let journals = journals(project);
     let (mut progress, mut moved) = (journals.progress()?, Instant::now());
-    while moved.elapsed() < PATIENCE {
+    while moved.elapsed() < STANDSTILL {
         if let Ok(_turn) = lock_within(&Door::of(project).claim_lock(), PATIENCE / 10) {
             return toolahead_replay::recover(&journals).err().map(|torn| Replay::failure(&torn));
         }

@@ -7,6 +7,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use toolahead_model::{FileKind, Timestamp, wire};
@@ -47,18 +48,18 @@ impl Journals {
         Self { runtime_dir: runtime_dir.to_owned(), places }
     }
 
-    /// The size of the journal, if there is one. It moves for as long as someone works on it.
-    pub fn progress(&self) -> Option<u64> {
-        self.find().map(|(_, size)| size)
+    /// The mtime of the journal, if there is one. It moves for as long as someone works on it.
+    pub fn progress(&self) -> Option<Timestamp> {
+        self.find().map(|(_, mtime)| mtime)
     }
 
-    fn find(&self) -> Option<(&PathBuf, u64)> {
+    fn find(&self) -> Option<(&PathBuf, Timestamp)> {
         self.places.iter().find_map(|path| {
             let found = toolahead_fs::stamp(path).ok()??;
             // A file of that name that came with the checkout has git's usual mode.
             let is_ours = (found.kind, found.mode, found.owner)
                 == (FileKind::File, found.mode & 0o600, nix::unistd::geteuid().as_raw());
-            is_ours.then_some((path, found.size))
+            is_ours.then_some((path, found.mtime))
         })
     }
 
@@ -139,6 +140,13 @@ impl Journal {
             self.length = start;
             // At worst the step is undone once more, which finds nothing to do.
             let _ = self.file.set_len(start);
+        }
+    }
+
+    /// For the work before the first step and after the last, which adds no entry.
+    pub fn show_progress(&self) {
+        if self.path.is_some() {
+            let _ = self.file.set_modified(SystemTime::now());
         }
     }
 

@@ -149,6 +149,20 @@ fn a_kill_at_any_step_is_rolled_back_even_if_the_recovery_is_killed_too() {
 }
 
 #[test]
+fn the_journal_moves_while_new_files_are_brought_and_taken_away_again() {
+    let claim = Claim::new("write n1 x; write n2 x; write n3 x; write n4 x").unwrap();
+    let mut moved = Vec::new();
+    let mut look = || {
+        moved.push(claim.journals.progress() != Some(Timestamp(0)));
+        fs::File::open(claim.rehearsal.root.join("journal"))?.set_modified(std::time::UNIX_EPOCH)
+    };
+    let Claim { prepared, folder, journals, .. } = &claim;
+    let give_up = || Err(toolahead_model::Miss::Expired);
+    apply_with(prepared, folder, Times::OfTheRun, journals, give_up, &mut look).unwrap_err();
+    assert!(moved.len() >= 8 && moved.iter().filter(|it| !**it).count() <= 1, "{moved:?}");
+}
+
+#[test]
 fn an_edit_at_any_step_survives() {
     let edits = ["append a EDIT", "write new EDIT; mv new a", "write d/e/mine EDIT"];
     for (script, edit) in SCRIPTS[..4].iter().flat_map(|script| edits.map(|edit| (script, edit))) {

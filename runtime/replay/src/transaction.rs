@@ -156,6 +156,7 @@ impl Transaction<'_> {
             self.check_ahead(path, change).map_err(|cause| not_applied(path, &cause))?;
         }
         for (temporary, source) in &self.plan.arrivals {
+            self.journal.show_progress();
             let folder = temporary.parent().unwrap_or(temporary);
             self.live.make(temporary, source).map_err(|cause| not_applied(folder, &cause))?;
         }
@@ -231,6 +232,8 @@ impl Transaction<'_> {
             self.journal.step_undone();
         }
         for (temporary, _) in self.plan.arrivals.iter().filter(|(it, _)| !kept.contains(&it)) {
+            let _ = (self.live.checkpoint)();
+            self.journal.show_progress();
             let _ = self.live.remove(temporary);
         }
         self.close();
@@ -245,6 +248,7 @@ impl Transaction<'_> {
             {
                 let temporary = self.plan.temporary(folder, index);
                 let _ = (self.live.checkpoint)();
+                self.journal.show_progress();
                 let brought = self.live.bring(staged, *size, &temporary);
                 let _ = brought.and_then(|()| self.live.add(&temporary, path));
             }
@@ -254,6 +258,7 @@ impl Transaction<'_> {
     /// Removing a name moves its folder's mtime, so the folders come last.
     fn finish(mut self) {
         for temporary in &self.plan.discarded {
+            self.journal.show_progress();
             let _ = (self.live.checkpoint)();
             let _ = self.live.remove(temporary);
         }
