@@ -1,5 +1,6 @@
 //! The path rules of the data files, bound to one call's workspace, home and variables.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,7 @@ pub enum Mark {
     RecordsTimes,
     RecordsStamps,
     Swept,
+    Installed,
 }
 
 /// Entries by class, in the form that `toolchains.toml` explains.
@@ -54,6 +56,7 @@ pub struct PathRules {
     pub records_times: Vec<String>,
     pub records_stamps: Vec<String>,
     pub swept: Vec<String>,
+    pub installed: Vec<String>,
     pub helpers: Vec<Helper>,
 }
 
@@ -87,13 +90,14 @@ impl PathRules {
             (Mark::RecordsTimes, &self.records_times),
             (Mark::RecordsStamps, &self.records_stamps),
             (Mark::Swept, &self.swept),
+            (Mark::Installed, &self.installed),
         ];
         lists.into_iter().flat_map(|(mark, list)| list.iter().map(move |entry| (mark, entry)))
     }
 }
 
 /// What the beginnings of entries stand for. All are real paths.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Places {
     pub workspace: PathBuf,
     /// The call's home and the daemon's, so that setting `HOME` uncovers no secret.
@@ -114,7 +118,7 @@ pub(crate) struct Entry<C = Class> {
 }
 
 /// What one run may touch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub places: Places,
     /// The file names of the programs that may read a redacted file.
@@ -128,15 +132,16 @@ pub struct Profile {
 impl Profile {
     /// `resolve` follows the links in a path that may not exist.
     pub fn new(
-        rules: &[PathRules],
+        rules: &[impl Borrow<PathRules>],
         places: Places,
         env: &Environment,
         mut resolve: impl FnMut(&Path) -> PathBuf,
     ) -> Self {
-        let entries = bind(rules.iter().flat_map(PathRules::entries), &places, env, &mut resolve);
-        let marks = bind(rules.iter().flat_map(PathRules::marks), &places, env, &mut resolve);
-        let redacted_for = rules.iter().flat_map(|rules| rules.redacted_for.clone()).collect();
-        let helpers: Vec<_> = rules.iter().flat_map(|rules| rules.helpers.clone()).collect();
+        let rules = || rules.iter().map(Borrow::<PathRules>::borrow);
+        let entries = bind(rules().flat_map(PathRules::entries), &places, env, &mut resolve);
+        let marks = bind(rules().flat_map(PathRules::marks), &places, env, &mut resolve);
+        let redacted_for = rules().flat_map(|rules| rules.redacted_for.clone()).collect();
+        let helpers: Vec<_> = rules().flat_map(|rules| rules.helpers.clone()).collect();
         let paths = helpers.iter().enumerate().flat_map(|(index, helper)| helper.paths(index));
         let helper_paths = bind(paths, &places, env, &mut resolve);
         Self { places, redacted_for, helpers, entries, helper_paths, marks }

@@ -3,7 +3,7 @@
 use std::io;
 
 use toolahead_fs as fs;
-use toolahead_model::{FileKind, Location, Seen, Stamp, Taint};
+use toolahead_model::{FileKind, Input, Location, Seen, Stamp, Taint};
 use toolahead_profiles::{Class, Mark};
 
 use crate::chain::Operation;
@@ -75,6 +75,21 @@ impl Record {
             && self.is_input(id)
         {
             self.void(id);
+        }
+    }
+
+    /// Takes the times of the live folders again, where the run has not been shown them yet.
+    pub fn renew_folders(&mut self) {
+        for id in self.ids() {
+            let node = self.node(id);
+            if let Input { path, seen: Seen::Present { stamp, folder: Some(_), .. } } =
+                &mut node.input
+                && !node.shown
+                && let Ok(Some(now)) = fs::stamp(path)
+                && now.lasting() == stamp.lasting()
+            {
+                *stamp = now;
+            }
         }
     }
 

@@ -3,22 +3,25 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use toolahead_model::{Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Usage};
+use toolahead_model::{
+    Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Timestamp, Usage, ViewKind,
+};
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
 use toolahead_snapshot::{changed_input, snapshot_hash};
 
 use crate::findings::Findings;
+use crate::gate::Gate;
 use crate::inherited::StandIn;
 use crate::job::{Ending, Failure, Job, RunKind, Step, Summary};
-use crate::places::profile_of;
-use crate::secrets::Secrets;
+use crate::spare::{Footing, Layout};
 use crate::stage::{Executed, Stage};
-use crate::surroundings::{check_groups, foreseen};
+use crate::surroundings::check_groups;
 use crate::watchdog::{Watched, over_disk_limit};
 use crate::{chain, view};
 
@@ -32,7 +35,7 @@ pub struct Attempt<'a> {
     pub job: &'a Job,
     pub folder: &'a Path,
     pub orders: &'a File,
-    pub started: Instant,
+    pub gate: &'a Gate<'a>,
     pub stand_in: Option<&'a StandIn>,
     pub may_have_stub: bool,
 }
@@ -45,19 +48,48 @@ pub struct Kept {
 
 impl Attempt<'_> {
     pub fn run(&self) -> Result<(Ending, Option<Kept>), Failure> {
+        check_groups(&self.job.call)?;
+        // The other views take more from the live files while they are set up than a footing holds.
+        if !self.gate.is_open() && self.job.host.view == ViewKind::Overlay {
+            let layout = Layout::of(self.job);
+            if let Ok(footing) = Footing::take(self.job, &layout) {
+                let clock = OnceLock::new();
+                let ended = self.run_in(layout, Some(&footing), &clock);
+                if clock.get().is_some() {
+                    return ended;
+                }
+                toolahead_fs::remove_tree(&self.folder.join(VIEW));
+            }
+        }
+        self.gate.wait()?;
+        let clock = toolahead_fs::now().into();
+        self.run_in(Layout::of(self.job), None, &clock)
+    }
+
+    fn run_in(
+        &self,
+        Layout { profile, secrets, foreseen }: Layout,
+        footing: Option<&Footing>,
+        clock: &OnceLock<Timestamp>,
+    ) -> Result<(Ending, Option<Kept>), Failure> {
         let (job, folder) = (self.job, &self.folder.join(VIEW));
-        check_groups(&job.call)?;
         fs::create_dir(folder).step(format_args!("create {}", folder.display()))?;
-        let clock = toolahead_fs::now();
-        let mut profile = profile_of(job);
-        let secrets = Secrets::find(&mut profile);
-        let mut record = Record::new(profile, foreseen(job));
+        let mut record = Record::new(profile, foreseen);
         record.at(&job.call.cwd);
         job.after.iter().for_each(|folder| record.follow(folder));
         let findings = &Findings::new(record, job.kind);
-        let Self { orders, may_have_stub, .. } = *self;
-        let stage =
-            Stage { job, folder, findings, secrets: &secrets, orders, clock, may_have_stub };
+        let Self { orders, gate, may_have_stub, .. } = *self;
+        let stage = Stage {
+            job,
+            folder,
+            findings,
+            secrets: &secrets,
+            orders,
+            gate,
+            footing,
+            clock,
+            may_have_stub,
+        };
         let mut view = view::create(&stage)?;
         let Some(mut executed) = view.execute(&stage)? else {
             return Ok((
@@ -65,10 +97,11 @@ impl Attempt<'_> {
                 None,
             ));
         };
+        let started = *clock.get().ok_or_else(vanished)?;
         self.judge(&executed, findings);
         let mut changes =
             view.changes(&stage, &mut executed.watched.output).step("read what the run changed")?;
-        let ran = usage(self.started);
+        let ran = usage(self.gate.started());
         if job.after.is_some()
             && let Some(ending) = spoiled(findings, None)
                 .or_else(|| chain::rebase(findings, self.orders, ran, &mut changes))
@@ -80,7 +113,7 @@ impl Attempt<'_> {
         let outcome = record.conclude(record::Ending {
             changes,
             evidence,
-            started: clock,
+            started,
             output: &output.file,
             folder,
         });
@@ -106,10 +139,11 @@ impl Attempt<'_> {
             let kept: HashSet<&Path> = written.chain(job.call.cwd.ancestors()).collect();
             inputs.retain(|input| kept.contains(input.path.as_path()));
         }
-        if let Some(limit) = over_disk_limit(self.folder, &job.limits, 0) {
+        if let Some(limit) = over_disk_limit(self.folder, &gate.limits(), 0) {
             findings.taint(Taint::Limit(limit));
         }
-        let Usage { wall, cpu, .. } = if job.after.is_some() { ran } else { usage(self.started) };
+        let Usage { wall, cpu, .. } =
+            if job.after.is_some() { ran } else { usage(self.gate.started()) };
         let prepared = Prepared {
             status: executed.status,
             output,
@@ -118,7 +152,7 @@ impl Attempt<'_> {
             ),
             inputs,
             effects: outcome.effects,
-            started: clock,
+            started,
             records_times: outcome.records_times,
             writes: outcome.writes,
             locks: outcome.locks,
@@ -139,7 +173,7 @@ impl Attempt<'_> {
             return;
         }
         let Watched { starved, paused, .. } = executed.watched;
-        if paused || (starved && !had_the_machine(usage(self.started))) {
+        if paused || (starved && !had_the_machine(usage(self.gate.started()))) {
             findings.taint(Taint::Starved);
         }
         executed.slowed.iter().for_each(|taint| findings.taint(taint.clone()));

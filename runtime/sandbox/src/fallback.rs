@@ -5,11 +5,11 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use toolahead_model::{Evidence, Isolation, Taint, ViewKind};
 
 use crate::attempt::{Attempt, Kept};
+use crate::gate::Gate;
 use crate::inherited::StandIn;
 use crate::job::{Ending, Failure, Host, Job, RunKind, Step};
 
@@ -20,7 +20,7 @@ pub fn run(
     job: &Job,
     folder: &Path,
     orders: &File,
-    started: Instant,
+    gate: &Gate,
 ) -> Result<(Ending, Option<Kept>), Failure> {
     let stand_in = StandIn::install(folder, &job.call.descriptors)
         .step("stand in for the caller's descriptors")?;
@@ -30,7 +30,7 @@ pub fn run(
             job,
             folder,
             orders,
-            started,
+            gate,
             stand_in,
             may_have_stub: true,
         })

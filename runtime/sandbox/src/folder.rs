@@ -20,6 +20,11 @@ pub fn output_in(folder: &Path) -> PathBuf {
     folder.join("output")
 }
 
+/// In a run's folder, what it has looked up. In the runtime folder, what a spare is to look up.
+pub fn lookups_in(folder: &Path) -> PathBuf {
+    folder.join("lookups")
+}
+
 /// Returns the lock.
 pub fn create(folder: &Path, workspace: &Path) -> io::Result<File> {
     remove_abandoned(folder);

@@ -82,7 +82,7 @@ pub enum RunKind {
 }
 
 /// One command to run in the sandbox.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub call: Call,
     pub workspace: PathBuf,
@@ -91,6 +91,8 @@ pub struct Job {
     /// Rules besides the built-in ones.
     pub paths: PathRules,
     pub kind: RunKind,
+    /// It is set up at once, and begins at `Order::Start`.
+    pub is_spare: bool,
     /// The folder of the run on whose effects it is to run.
     pub after: Option<PathBuf>,
     /// The daemon's own home; its secrets are hidden whatever the call's `HOME` is.
@@ -104,6 +106,8 @@ pub struct Job {
 /// From the daemon. Closing the pipe ends the run and removes all that it left.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// A spare is wanted, under these limits.
+    Start(Limits),
     /// Something changed: report if it was an input.
     Recheck,
     /// A caller is waiting, for whom the time limit is at least this.

@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use toolahead_model::{Usage, wire};
 
 use crate::folder::{output_in, remove_abandoned, run_folder};
-use crate::job::{Ending, Failure, Job, Order, Report, SUPERVISOR_ARGUMENT, Step};
+use crate::job::{Ending, Failure, Job, Limits, Order, Report, SUPERVISOR_ARGUMENT, Step};
 
 /// A run, and later its result on disk. Dropping it ends the one and removes the other; so does
 /// the death of this process.
@@ -53,6 +53,11 @@ impl Run {
             output: output_in(&reports.folder),
         };
         sent.map(|()| (run, reports))
+    }
+
+    /// Opens the gate of a spare. Says whether its supervisor is still there.
+    pub(crate) fn begin(&mut self, limits: Limits) -> bool {
+        wire::send(&mut self.orders, &Order::Start(limits)).is_ok()
     }
 
     /// The process number of its supervisor.

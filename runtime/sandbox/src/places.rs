@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use toolahead_profiles::{PathRules, Places, Profile};
 
@@ -28,8 +29,8 @@ pub fn profile_of(job: &Job) -> Profile {
         git_dir: git_dir(&job.workspace),
         state: job.state.clone(),
     };
-    let mut rules = PathRules::built_in();
-    rules.push(job.paths.clone());
+    static BUILT_IN: LazyLock<Vec<PathRules>> = LazyLock::new(PathRules::built_in);
+    let rules: Vec<&PathRules> = BUILT_IN.iter().chain([&job.paths]).collect();
     Profile::new(&rules, places, &job.call.env, |path| resolver.resolve(path))
 }
 

@@ -1,15 +1,17 @@
 //! The sandbox of one project on this host.
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use toolahead_model::{Call, Isolation, ViewKind};
 use toolahead_policy::Policy;
 use toolahead_profiles::PathRules;
 use toolahead_store::Project;
 
-use crate::folder::run_folder;
+use crate::folder::{lookups_in, run_folder};
 use crate::job::{Failure, Host, Job, Limits, RunKind, Step};
 use crate::launcher::{Reports, Run};
 use crate::probe::{Unavailable, probe};
@@ -20,6 +22,26 @@ pub struct Sandbox {
     pub host: Host,
     pub limits: Limits,
     project: Project,
+}
+
+/// A run ahead that is set up, and waits to be wanted.
+pub struct Spare {
+    job: Job,
+    run: Run,
+    reports: Reports,
+}
+
+impl Spare {
+    pub fn call(&self) -> &Call {
+        &self.job.call
+    }
+
+    /// Ends it, and waits until it has left nothing.
+    pub fn discard(self) {
+        // A supervisor that was stopped could not clean up.
+        let _ = kill(Pid::from_raw(self.run.supervisor() as i32), Signal::SIGCONT);
+        drop(self.run);
+    }
 }
 
 impl Sandbox {
@@ -74,7 +96,40 @@ impl Sandbox {
         Run::start(&self.job_under(policy, call, kind))
     }
 
-    /// The same for a run ahead on the effects of `earlier`, whose result is prepared.
+    /// Sets up a run ahead of `call`, in a view in which that saves time.
+    pub fn spare(&self, call: Call, policy: &Policy) -> Option<Spare> {
+        let job = Job { is_spare: true, ..self.job_under(policy, call, RunKind::Ahead) };
+        let (run, reports) =
+            (self.host.view == ViewKind::Overlay).then(|| Run::start(&job))?.ok()?;
+        Some(Spare { job, run, reports })
+    }
+
+    /// Takes `spare` and starts it, if it is what [`Self::start`] would set up for a run ahead.
+    pub fn start_spare(
+        &self,
+        spare: &mut Option<Spare>,
+        call: &Call,
+        policy: &Policy,
+    ) -> Option<(Run, Reports)> {
+        let is_ready = |spare: &mut Spare| {
+            let job = self.job_under(policy, call.clone(), RunKind::Ahead);
+            spare.job == Job { is_spare: true, limits: spare.job.limits, ..job }
+                && spare.run.begin(self.limits)
+        };
+        spare.take_if(is_ready).map(|spare| (spare.run, spare.reports))
+    }
+
+    /// Has later spares look up beforehand what `run` has looked up, or else nothing.
+    pub fn keep_lookups(&self, run: Option<&Run>) {
+        let folder = self.project.runtime_dir();
+        let _ = fs::remove_file(lookups_in(&folder));
+        if let Some(run) = run {
+            let file = lookups_in(&run_folder(&folder, run.supervisor()));
+            let _ = fs::rename(file, lookups_in(&folder));
+        }
+    }
+
+    /// The same as [`Self::start`] for a run ahead on the effects of `earlier`, whose result is prepared.
     pub fn start_after(
         &self,
         earlier: &Run,
@@ -111,6 +166,7 @@ impl Sandbox {
             limits: self.limits,
             paths,
             kind,
+            is_spare: false,
             after: None,
             home: std::env::home_dir(),
             state: self.project.home().to_owned(),

@@ -9,7 +9,7 @@ use toolahead_profiles::{Class, Classes, Places, Profile, redact};
 /// How many entries of a secret folder are looked at for links. Caches of cloud tools are large.
 const MOST_ENTRIES: usize = 2000;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Secrets {
     /// None lies below another.
     pub hidden: Vec<PathBuf>,

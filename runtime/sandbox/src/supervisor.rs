@@ -6,12 +6,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use toolahead_model::wire;
 use toolahead_snapshot::changed_input;
 
 use crate::attempt::usage;
+use crate::gate::Gate;
 use crate::job::{Ending, Failure, Job, Report, Step};
 use crate::rechecks::Rechecks;
 use crate::{fallback, folder, inherited};
@@ -35,16 +35,16 @@ fn serve_job() -> io::Result<()> {
     inherited::reserve(&job.call.descriptors)?;
     let orders = stdin()?;
     let mut reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let started = Instant::now();
+    let gate = Gate::new(&job, &orders);
     let folder = folder::run_folder(&job.runtime_dir, std::process::id());
     let held =
         folder::create(&folder, &job.workspace).step(format_args!("create {}", folder.display()));
     let concluded = held
         .as_ref()
         .map_err(Failure::clone)
-        .and_then(|_| fallback::run(&job, &folder, &orders, started));
+        .and_then(|_| fallback::run(&job, &folder, &orders, &gate));
     let (ending, kept) = concluded.unwrap_or_else(|failure| (Ending::Failed(failure), None));
-    let _ = wire::send(&mut reports, &Report::Ended { ending, usage: usage(started) });
+    let _ = wire::send(&mut reports, &Report::Ended { ending, usage: usage(gate.started()) });
     if let Some(kept) = kept {
         Rechecks::until_ordered(&orders, &mut reports, || {
             changed_input(&kept.inputs, &kept.foreseen)

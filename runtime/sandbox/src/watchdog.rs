@@ -117,6 +117,7 @@ impl Watchdog<'_> {
 
     fn obey(&mut self, rechecks: &mut Rechecks) {
         match wire::receive(&mut self.orders) {
+            Ok(Order::Start(_)) => {}
             Ok(Order::Recheck) => rechecks.ask(),
             Ok(Order::Allow(time)) => self.limits.time = time.max(self.limits.time),
             Ok(Order::Interrupt) => self.family.terminate(),

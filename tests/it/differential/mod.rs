@@ -15,6 +15,7 @@ mod outputs;
 mod processes;
 mod repeats;
 mod sockets;
+mod spares;
 mod surroundings;
 mod timing;
 

@@ -16,6 +16,7 @@ mod planning;
 mod recovery;
 mod runs;
 mod sharing;
+mod spare;
 mod status;
 mod suspicion;
 mod timeouts;
@@ -54,6 +55,7 @@ pub use self::lease::{Lease, StartError};
 use self::recovery::{Probe, Recovery};
 use self::runs::{RunAhead, RunId};
 use self::sharing::Sharing;
+use self::spare::Spares;
 pub use self::tuning::Tuning;
 use self::unadmitted::Unadmitted;
 use self::warming::{Progress, Warming};
@@ -168,6 +170,7 @@ pub struct Engine {
     unadmitted: Unadmitted,
     attendance: Attendance,
     sharing: Sharing,
+    spares: Spares,
     recovery: Recovery,
     warming: Warming,
     runs: BTreeMap<RunId, RunAhead>,
@@ -215,6 +218,7 @@ impl Engine {
             suspended: SuspendedFile::of(&project),
             attendance: Attendance::default(),
             sharing: Sharing::new(project.home(), &options.tuning),
+            spares: Spares::default(),
             recovery: Recovery::new(started),
             warming: Warming::new(&project),
             project,
@@ -337,6 +341,7 @@ impl Engine {
         self.keep_warming();
         self.follow_suspicions();
         self.expire();
+        self.expire_spare();
         self.helpers.retain(|helper| !helper.is_finished());
         self.generations.follow_workspace(&self.options.tuning, &self.handle);
         let idle =
@@ -349,6 +354,7 @@ impl Engine {
         self.lease.close_doors();
         self.cancel_warm_up("the daemon stopped");
         self.drop_runs(Fate::Cancelled, |_| true);
+        self.end_spares();
         self.save_history();
         self.handle.reads.stop();
         self.handle.services.shutdown();

@@ -52,6 +52,7 @@ impl Engine {
         self.sharing.wants_slot = false;
         self.tend_warm_up();
         if self.options.sandbox.is_err() || !self.attendance.is_attended(Instant::now()) {
+            self.end_spares();
             return self.drop_runs(Fate::Cancelled, RunAhead::is_guess_in_progress);
         }
         self.refresh_policy();
@@ -122,7 +123,7 @@ impl Engine {
         }
     }
 
-    fn call_for(&self, check: &Check) -> Option<Call> {
+    pub(super) fn call_for(&self, check: &Check) -> Option<Call> {
         self.calls.make(check, self.project.workspace(), self.predictor.streams(check))
     }
 

@@ -102,7 +102,7 @@ impl Engine {
     pub(super) fn start(
         &mut self,
         check: Check,
-        call: Call,
+        mut call: Call,
         rule: Rule,
         purpose: Purpose,
         waiter: Option<Sender<Reply>>,
@@ -124,7 +124,10 @@ impl Engine {
             Some(earlier) => {
                 sandbox.start_after(&self.runs[&earlier].control, call.clone(), &policy)
             }
-            None => sandbox.start(call.clone(), &policy, kind),
+            None => match self.start_spare(&sandbox, &mut call, purpose) {
+                Some(spare) => Ok(spare),
+                None => sandbox.start(call.clone(), &policy, kind),
+            },
         };
         let (control, reports) = match begun {
             Ok(run) => run,
@@ -316,6 +319,7 @@ impl Engine {
         self.resume_earlier_step(id);
         let Some(run) = self.runs.remove(&id) else { return };
         self.settle_later_steps(id, fate, why.as_ref());
+        self.renew_spare(&run, fate);
         let (wall, check) = (run.wall(), run.check.clone());
         if run.cost.is_none() {
             self.metrics.ended(Tool::Bash, wall);

@@ -44,6 +44,8 @@ pub struct Init<'a> {
     pub entrance: &'a dyn Entrance,
     pub table: &'a Table,
     pub has_stub: bool,
+    /// The command is to wait for a second byte from `go`.
+    pub is_held: bool,
     /// Readable once the supervisor has mapped the user and attached.
     pub go: PipeReader,
     pub tell: PipeWriter,
@@ -88,15 +90,18 @@ impl Init<'_> {
         let earlier = earlier.step("open the result of the step before")?;
         let writable = self.entrance.build(&self.devices)?;
         self.devices.shutdown(Shutdown::Write).step("finish the view")?;
+        let (mut successor, succession) = std::io::pipe().step("make a pipe")?;
         // SAFETY: init has one thread, and the child leaves by `exec` or `_exit`.
         match unsafe { fork() }.step("start the command")? {
             ForkResult::Parent { child } => {
                 // Its folder leads past the view, and our capabilities keep the run from it until then.
-                drop(earlier);
-                command::drop_capabilities(self.job).map(|()| child)
+                drop((earlier, succession));
+                command::drop_capabilities(self.job)?;
+                let successor = self.is_held.then(|| wire::receive(&mut successor).ok());
+                Ok(successor.flatten().map_or(child, Pid::from_raw))
             }
             ForkResult::Child => {
-                let Err(failure) = self.execute(&writable, earlier);
+                let Err(failure) = self.execute(&writable, earlier, succession);
                 let _ = wire::send(&mut self.tell, &Message::Failed(failure));
                 exit_now()
             }
@@ -107,6 +112,7 @@ impl Init<'_> {
         &self,
         writable: &[PathBuf],
         earlier: Option<Earlier>,
+        succession: PipeWriter,
     ) -> Result<Infallible, Failure> {
         let call = &self.job.call;
         let (program, arguments) =
@@ -127,6 +133,10 @@ impl Init<'_> {
             self.has_stub,
             &self.tracer,
         )?;
+        if self.is_held {
+            (&self.go).read_exact(&mut [0]).step("wait until the run is wanted")?;
+            leave_to_a_sibling(succession).step("start the command")?;
+        }
         earlier.iter().try_for_each(Earlier::copy_into_view)?;
         Err(child.exec()).step(format_args!("execute {program}"))
     }
@@ -147,6 +157,19 @@ impl Init<'_> {
         let taints =
             survivor(self.job).map(Taint::Survivor).into_iter().chain(self.entrance.leftovers());
         Message::Ended { status, taints: taints.collect() }
+    }
+}
+
+/// Goes on in a new child of init, whose number it tells. A program can see how old its process is.
+fn leave_to_a_sibling(mut tell: PipeWriter) -> nix::Result<()> {
+    let flags = libc::c_long::from(libc::CLONE_PARENT | libc::SIGCHLD);
+    // SAFETY: with no new stack this is a fork, and there is one thread.
+    match Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })? {
+        0 => Ok(()),
+        sibling => {
+            let _ = wire::send(&mut tell, &(sibling as i32));
+            exit_now()
+        }
     }
 }
 

@@ -18,8 +18,8 @@ impl Stop<'_> {
             Operation::Open(_, flags) => self.read_open_flags(flags).ok(),
             _ => None,
         };
-        let is_emptied = flags.is_some_and(|flags| flags & libc::O_TRUNC != 0);
-        let Some(live) = self.sparse_original(id).filter(|_| !is_emptied) else { return };
+        let is_kept = flags.is_none_or(|flags| flags & libc::O_TRUNC == 0);
+        let Some(live) = is_kept.then(|| self.sparse_original(id)).flatten() else { return };
         // Its opener is still stopped, so only with a second call could anyone have written yet.
         let is_fresh = flags.is_some() && self.record[id].writes_in_flight() == 1;
         let copy = format!("/proc/{}/fd/{descriptor}", self.call.tracee.0);

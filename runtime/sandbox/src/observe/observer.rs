@@ -3,43 +3,36 @@
 use std::fs::File;
 use std::io::Write as _;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
-use std::rc::Rc;
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::unistd::Pid;
 use toolahead_model::{Sockets, Taint};
 use toolahead_record::{QuickMap, Write};
 
+use super::lookups::{Earlier, Lookups};
 use super::network::Network;
 use super::scene::Scene;
-use super::sight::Sight;
 use super::stop::{Decision, Pending, Stop};
-use crate::stage::Stage;
-use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Stub, Tracee};
+use crate::folder::lookups_in;
+use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Table, Tracee};
 
 pub struct Observer<'a> {
     scene: Scene<'a>,
     network: Network,
+    lookups: Lookups,
     pending: QuickMap<Tracee, (Stopped, Pending)>,
 }
 
 impl<'a> Observer<'a> {
-    /// `outputs` are /proc's names for what takes the run's output.
-    pub fn new(
-        stage: &'a Stage,
-        sight: &'a dyn Sight,
-        init: Pid,
-        outputs: Vec<PathBuf>,
-        stub: Option<Rc<Stub>>,
-    ) -> Self {
-        let scene = Scene::new(stage, sight, init, outputs, stub);
-        Self { scene, network: Network::new(&stage.job.host), pending: QuickMap::default() }
+    pub fn new(scene: Scene<'a>) -> Self {
+        let network = Network::new(&scene.stage.job.host);
+        Self { scene, network, lookups: Lookups::default(), pending: QuickMap::default() }
     }
 
     pub fn finish(self) -> Sockets {
-        let findings = self.scene.stage.findings;
+        let (stage, findings) = (self.scene.stage, self.scene.stage.findings);
+        let file = lookups_in(stage.run_folder());
+        let _ = self.lookups.save(&file, &findings.record(), self.scene.last_fstat.get());
         self.scene.ipc.borrow().leftover().into_iter().for_each(|taint| findings.taint(taint));
         self.scene.settings.take().finish(findings);
         self.scene.sweeps.take().finish(&mut findings.record());
@@ -67,6 +60,9 @@ impl<'a> Observer<'a> {
             }
             decided => decided?,
         };
+        if matches!(decision, Decision::Allow | Decision::Return(_)) {
+            self.lookups.note(&stop);
+        }
         let is_notified = call.lane == Lane::Notification;
         Ok(match decision {
             Decision::Allow => Reply::Continue,
@@ -119,6 +115,14 @@ impl<'a> Observer<'a> {
 }
 
 impl Handler for Observer<'_> {
+    fn prepare(&mut self, table: &Table) {
+        let earlier = Earlier::load(&lookups_in(&self.scene.stage.job.runtime_dir));
+        self.scene.last_fstat.set(earlier.fstat());
+        self.scene.is_preparing.set(true);
+        earlier.make_again(table, |call| drop(self.decide(call)));
+        self.scene.is_preparing.set(false);
+    }
+
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply> {
         self.decide_by(call, |stop, as_usual| as_usual(stop))
     }

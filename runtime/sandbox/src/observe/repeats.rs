@@ -11,9 +11,9 @@ use super::stop::Stop;
 use crate::trace::{Answer, Ground, Stub, Subject, SystemCall};
 
 impl<'a> Stop<'a> {
-    /// If any process of the run has it.
+    /// If any process of the run has it, or none has started yet.
     pub(super) fn stub(&self) -> Option<&'a Stub> {
-        self.scene.stub.as_deref().filter(|stub| stub.is_in_use())
+        self.scene.stub.as_deref().filter(|stub| stub.is_in_use() || self.scene.is_preparing.get())
     }
 
     /// The call is about to show the stub, or to make its answers wrong.

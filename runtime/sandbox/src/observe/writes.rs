@@ -162,7 +162,7 @@ impl Stop<'_> {
             self.hidden(target);
         }
         self.withdraw_answers(write);
-        toolahead_fs::wait_until_past(self.scene.stage.clock);
+        self.scene.stage.clock.get().copied().map(toolahead_fs::wait_until_past);
         self.record.begin(write);
         let source = if N > 1 { targets[0].kind } else { None };
         Decision::Await(Pending::Write(write, [source, targets[N - 1].kind]))

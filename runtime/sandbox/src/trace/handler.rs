@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use nix::errno::Errno;
 
 use super::operation::Operation;
+use super::table::Table;
 use super::tracee::{SystemCall, Tracee};
 
 /// How a call came to us.
@@ -56,6 +57,9 @@ pub enum Reply {
 }
 
 pub trait Handler {
+    /// The run is a spare, whose view is ready and whose command has yet to be wanted.
+    fn prepare(&mut self, _table: &Table) {}
+
     /// An error is a hole in the trace, and the call is refused.
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply>;
 

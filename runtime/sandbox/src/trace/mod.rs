@@ -19,7 +19,7 @@ pub use operation::{
     Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
     OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
-pub use stub::{Answer, Ground, Stub, Subject};
+pub use stub::{Answer, Ground, Shape, Stub, Subject};
 pub use table::{Entry, MIRRORED_PRCTLS, PROMPT_LOCKS, RECORD_LOCKS, Table, When};
 pub use tracee::{Registers, SystemCall, Tracee};
 pub use tracer::Tracer;

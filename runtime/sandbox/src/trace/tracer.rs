@@ -20,6 +20,7 @@ use super::operation::{Debugging, Operation};
 use super::stub::Stub;
 use super::table::{Entry, Table};
 use super::tracee::{SystemCall, Tracee};
+use crate::findings::Family;
 use crate::job::{Failure, Step};
 use crate::processes::Processes;
 use crate::stage::Stage;
@@ -84,8 +85,29 @@ impl<'a> Tracer<'a> {
         })
     }
 
+    /// For a spare: lets init go on until it has started the process that waits at the gate, and
+    /// the handler do what it can before the command runs.
+    pub fn prepare(&mut self) {
+        while self.command.is_none() && self.serve_stops().is_some() {
+            if self.command.is_none() {
+                self.inbox.receive(true);
+            }
+        }
+        // It leaves the command to the next.
+        self.command = None;
+        self.handler.prepare(self.table);
+    }
+
+    /// Ends all processes, and lets none go on before that.
+    pub fn abandon(self) {
+        self.processes.kill();
+        while matches!(wait_for(-1, libc::__WALL), Ok(_) | Err(Errno::EINTR)) {}
+        self.processes.reaped();
+    }
+
     /// Follows the run until its last process is gone. Returns the taint that a failure would have.
     pub fn follow(mut self) -> Option<Taint> {
+        self.delay = Delay::new();
         let mut may_have_stops = true;
         loop {
             let (notification, has_stops) = self.inbox.receive(!may_have_stops);

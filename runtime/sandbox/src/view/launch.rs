@@ -3,7 +3,6 @@
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::thread;
 
@@ -12,6 +11,7 @@ use toolahead_model::{Sockets, wire};
 use crate::confine::{Entrance, Init, Message};
 use crate::findings::Family;
 use crate::job::{Failure, Step};
+use crate::observe::{Observer, Scene, Sight};
 use crate::output::{Outputs, Source};
 use crate::processes::Processes;
 use crate::stage::{Executed, Stage};
@@ -21,7 +21,7 @@ use crate::watchdog::Watchdog;
 /// A run whose init waits for the word to go on.
 pub struct Launch {
     table: Table,
-    pub stub: Option<Rc<Stub>>,
+    stub: Option<Rc<Stub>>,
     start: PipeWriter,
     messages: PipeReader,
     sources: Vec<Source>,
@@ -45,6 +45,7 @@ impl Launch {
             tracer,
             table: &table,
             has_stub,
+            is_held: stage.footing.is_some(),
             go,
             tell,
             stdout,
@@ -55,10 +56,15 @@ impl Launch {
         Ok((Self { table, stub, start, messages, sources, from_init, from_command }, processes))
     }
 
-    /// How /proc names what takes the run's output.
-    pub fn outputs(&self) -> Vec<PathBuf> {
+    pub fn observer<'a>(
+        &self,
+        stage: &'a Stage,
+        sight: &'a dyn Sight,
+        processes: &Processes,
+    ) -> Observer<'a> {
         let link = |source: &Source| format!("/proc/self/fd/{}", source.end.as_raw_fd());
-        self.sources.iter().map(link).flat_map(std::fs::read_link).collect()
+        let outputs = self.sources.iter().map(link).flat_map(std::fs::read_link).collect();
+        Observer::new(Scene::new(stage, sight, processes.init, outputs, self.stub.clone()))
     }
 
     /// `assist` does the supervisor's part while init builds the view.
@@ -69,17 +75,25 @@ impl Launch {
         handler: &mut dyn Handler,
         assist: impl FnOnce(&UnixStream) -> Result<(), Failure>,
     ) -> Result<Option<Executed>, Failure> {
-        let Stage { job, findings, orders, .. } = *stage;
+        let Stage { findings, orders, .. } = *stage;
         let stub = self.stub.as_deref();
-        let tracer =
+        let mut tracer =
             Tracer::attach(stage, processes, &self.table, stub, handler, self.from_command)?;
         self.start.write_all(&[0]).step("start the run")?;
         assist(&self.from_init)?;
+        if let Some(footing) = stage.footing {
+            tracer.prepare();
+            // The command's `execve` waits for the tracer, and so for the verdict.
+            if !footing.holds_when_wanted(stage, || drop(self.start.write_all(&[0]))) {
+                tracer.abandon();
+                return Ok(None);
+            }
+        }
 
         let (alive, living) = pipe()?;
         let (folder, sources) = (stage.run_folder(), self.sources);
         let watchdog = Watchdog {
-            limits: job.limits,
+            limits: stage.gate.limits(),
             folder,
             findings,
             family: processes,

@@ -22,7 +22,7 @@ use toolahead_model::Call;
 pub use self::answers::{Answer, Answers, Ground};
 use self::code::{BASE, SIZE};
 use self::install::Libraries;
-pub use self::shape::Subject;
+pub use self::shape::{Shape, Subject};
 use super::table::Table;
 use super::tracee::{SystemCall, Tracee};
 use crate::findings::Findings;

@@ -65,6 +65,17 @@ impl Shape {
         })
     }
 
+    /// `call` with only what its answer depends on besides the path, and these addresses.
+    pub fn pointing_at(self, call: SystemCall, path: u64, buffer: u64) -> SystemCall {
+        let arguments = std::array::from_fn(|index| match index as u8 {
+            it if it == self.path => path,
+            it if it == self.buffer => buffer,
+            it if self.options.contains(&it) => (call.arguments[index] as u32).into(),
+            _ => 0,
+        });
+        SystemCall { arguments, ..call }
+    }
+
     pub fn to_bytes(self) -> [u8; 6] {
         let Self { flags, path, options: [first, second], buffer, buffer_words } = self;
         [flags, path, first, second, buffer, buffer_words]

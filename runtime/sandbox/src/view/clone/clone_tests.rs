@@ -75,6 +75,7 @@ impl Bench {
             ("TMPDIR", text(&self.root.join("var/"))),
         ];
         Job {
+            is_spare: false,
             after: None,
             call: Call {
                 argv: ["sh".to_owned(), "-e".to_owned(), text(&self.root.join("script"))].into(),
@@ -121,7 +122,9 @@ impl Bench {
             findings,
             secrets,
             orders,
-            clock: toolahead_fs::now(),
+            gate: &crate::gate::Gate::new(&job, orders),
+            footing: None,
+            clock: &toolahead_fs::now().into(),
             may_have_stub: false,
         };
         act(&stage, Seatbelt { sandbox_exec, log, patience: self.patience })

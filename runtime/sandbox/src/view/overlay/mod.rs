@@ -19,7 +19,6 @@ use super::fuse::Served;
 use super::interface::View;
 use super::launch::Launch;
 use crate::job::{Failure, Step};
-use crate::observe::Observer;
 use crate::stage::{Executed, Stage};
 
 pub struct Overlay {
@@ -37,8 +36,7 @@ impl View for Overlay {
     fn execute(&mut self, stage: &Stage) -> Result<Option<Executed>, Failure> {
         let (launch, processes) = Launch::new(stage, &self.mounts)?;
         let inside = Inside::open(&processes, &self.mounts).step("look into the view")?;
-        let mut observer =
-            Observer::new(stage, &inside, processes.init, launch.outputs(), launch.stub.clone());
+        let mut observer = launch.observer(stage, &inside, &processes);
         let executed = launch.follow(stage, &processes, &mut observer, |init| {
             self.served = served::serve(&self.mounts.roots, stage.secrets, init)
                 .step("serve the FUSE overlay")?;

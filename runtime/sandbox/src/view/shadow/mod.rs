@@ -23,7 +23,6 @@ use self::state::{SHARED_MEMORY, Shadow};
 use super::interface::View;
 use super::launch::Launch;
 use crate::job::Failure;
-use crate::observe::Observer;
 use crate::stage::{Executed, Stage};
 
 pub struct Shadowed(Shadow);
@@ -37,8 +36,7 @@ impl Shadowed {
 impl View for Shadowed {
     fn execute(&mut self, stage: &Stage) -> Result<Option<Executed>, Failure> {
         let (launch, processes) = Launch::new(stage, &self.0)?;
-        let observer =
-            Observer::new(stage, &self.0, processes.init, launch.outputs(), launch.stub.clone());
+        let observer = launch.observer(stage, &self.0, &processes);
         let mut redirects = Redirects::new(observer, &self.0, &processes, &stage.job.host);
         let executed = launch.follow(stage, &processes, &mut redirects, |_| Ok(()))?;
         Ok(executed.map(|executed| Executed { sockets: redirects.finish(), ..executed }))

@@ -1,0 +1,75 @@
+//! What the view of a spare rests on, so that it is used only if a new one would be the same.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+
+use toolahead_model::{Foreseen, Input};
+use toolahead_profiles::Profile;
+use toolahead_snapshot::{changed_input, observe};
+
+use crate::job::{Failure, Job, Step};
+use crate::places::profile_of;
+use crate::secrets::Secrets;
+use crate::stage::Stage;
+use crate::surroundings::foreseen;
+
+/// What a view is made from.
+#[derive(Clone, PartialEq)]
+pub struct Layout {
+    pub profile: Profile,
+    pub secrets: Secrets,
+    pub foreseen: Vec<Foreseen>,
+}
+
+impl Layout {
+    pub fn of(job: &Job) -> Self {
+        let mut profile = profile_of(job);
+        Self { secrets: Secrets::find(&mut profile), profile, foreseen: foreseen(job) }
+    }
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub struct Footing {
+    layout: Layout,
+    /// The paths that setting up looks at. The view goes on showing them as they were then, and a
+    /// secret that is replaced loses its mask.
+    paths: Vec<Input>,
+    /// A view keeps the mounts that it was made with, and keeps their disks busy.
+    mounts: File,
+}
+
+impl Footing {
+    /// Call it before the view is planned.
+    pub fn take(job: &Job, layout: &Layout) -> Result<Self, Failure> {
+        let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
+        let (profile, secrets) = (&layout.profile, layout.secrets.unreadable());
+        let roots = profile.writable_bases().chain(profile.helper_bases());
+        let ends = (roots.chain(secrets.iter().map(AsRef::as_ref)))
+            .chain(layout.foreseen.iter().filter_map(|it| it.path.parent()))
+            .chain(profile.places.homes.iter().chain([&job.call.cwd]).map(AsRef::as_ref));
+        let paths: BTreeSet<&Path> = ends.flat_map(Path::ancestors).collect();
+        let input = |path: &Path| Ok(Input { seen: observe(path)?, path: path.to_owned() });
+        let paths = paths.into_iter().map(input).collect::<std::io::Result<_>>();
+        let paths = paths.step("look at the view's folders")?;
+        Ok(Self { layout: layout.clone(), paths, mounts })
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Footing {
+    /// Waits at the gate, and says whether the run has begun. `meanwhile` is called as soon as that
+    /// is likely.
+    pub fn holds_when_wanted(&self, stage: &Stage, meanwhile: impl FnOnce()) -> bool {
+        if !stage.gate.opens_before_a_change_of(&self.mounts) {
+            return false;
+        }
+        meanwhile();
+        stage.findings.record().renew_folders();
+        changed_input(&self.paths, &[]).is_none()
+            && stage.findings.changed_input().is_none()
+            && Layout::of(stage.job) == self.layout
+            && !stage.findings.verdicts().cut_short
+            && stage.clock.set(toolahead_fs::now()).is_ok()
+    }
+}
