@@ -110,6 +110,47 @@ int main(void) {
     replays(host, &format!("echo '{source}' | cc -x c -fexceptions -pthread -o spin -"), "./spin");
 }
 
+/// The signals land all over the stub, and with relative paths, in the wait for the tracer.
+fn a_signal_at_any_instruction_changes_no_answer(host: &Host) {
+    let source = r#"#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+static volatile int has_come;
+static void note(int unused) { has_come = 1; }
+static int keeps_registers(char *path, struct stat *found) {
+#ifdef __aarch64__
+    register long x0 asm("x0") = SYS_newfstatat, x1 asm("x1") = AT_FDCWD, x2 asm("x2") = (long)path,
+        x3 asm("x3") = (long)found, x4 asm("x4") = 0, x5 asm("x5") = 5, x6 asm("x6") = 6,
+        x7 asm("x7") = 7, x16 asm("x16") = 16, x17 asm("x17") = 17;
+    asm volatile("blr %[call]" : "+r"(x0), "+r"(x1), "+r"(x2), "+r"(x3), "+r"(x4), "+r"(x5), "+r"(x6),
+        "+r"(x7), "+r"(x16), "+r"(x17) : [call] "r"(syscall) : "x8", "x30", "cc", "memory");
+    return !x0 && x1 == (long)path && x2 == (long)found && !x3 && x4 == 5 && x5 == 6 && x6 == 7
+        && x7 == 7 && x16 == 16 && x17 == 17;
+#endif
+    return 1;
+}
+int main(int count, char **paths) {
+    int file = open(paths[1], O_RDONLY);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = note}, 0);
+    for (int round = 0; round < 500; round++) {
+        has_come = 0;
+        ualarm(200 + round, 0);
+        while (!has_come) {
+            struct stat named = {0}, opened = {0};
+            if (stat(paths[1], &named) || named.st_size != 2) return 1;
+            if (fstat(file, &opened) || opened.st_ino != named.st_ino) return 2;
+            if (open(paths[2], O_RDONLY) != -1 || errno != ENOENT) return 3;
+            if (!keeps_registers(paths[1], &named)) return 4;
+        }
+    }
+}"#;
+    let setup = format!("echo 1 > a; echo '{source}' | cc -x c -o storm -");
+    replays(host, &setup, "./storm $PWD/a $PWD/absent && ./storm a absent");
+}
+
 fn locking_all_memory_fits_the_usual_limit(host: &Host) {
     let source = "#include <sys/mman.h>\nint main(void) { return mlockall(MCL_CURRENT); }";
     replays(host, &format!("echo '{source}' | cc -x c -o lock -"), "./lock");
@@ -150,6 +191,7 @@ on_every_traced_host!(
     a_lack_of_descriptors_comes_before_a_missing_path,
     a_process_finds_nothing_of_ours_in_itself,
     a_signals_handler_can_unwind_the_stack,
+    a_signal_at_any_instruction_changes_no_answer,
     a_daemon_with_a_limit_on_files,
     locking_all_memory_fits_the_usual_limit,
     what_would_show_the_stub_hits_all_the_same,

@@ -56,9 +56,8 @@ pub fn confine(
     drop_capabilities(job)?;
     take_on_call(job)?;
     // First, since the other filters deny listeners.
-    if let Some(notifications) = filter::compile_notifications(table)?.map(opened) {
-        trace::listen(&notifications, tracer).step("hand the listener to the tracer")?;
-    }
+    let notifications = opened(filter::compile_notifications(table)?);
+    trace::listen(&notifications, tracer).step("hand the listener to the tracer")?;
     if job.host.view == ViewKind::Shadow {
         let traps = filter::compile_traps(table)?;
         seccompiler::apply_filter(&traps).step("apply the seccomp filter")?;

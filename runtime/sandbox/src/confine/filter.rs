@@ -6,7 +6,7 @@ use seccompiler::{
 };
 
 use crate::job::{Failure, Step};
-use crate::trace::{Operation, Stub, Table, When};
+use crate::trace::{Entry, Layout, Operation, PathArgument, Stub, Table, Tracee, When};
 
 /// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
 pub const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
@@ -28,21 +28,32 @@ pub fn compile_traps(table: &Table) -> Result<BpfProgram, Failure> {
     build(denied, SeccompAction::Trap)
 }
 
-/// Turns the stops of calls that only read into notifications, which outrank them. Only on x86-64 can
-/// the tracer keep a signal from failing such a call.
-pub fn compile_notifications(table: &Table) -> Result<Option<BpfProgram>, Failure> {
-    if !cfg!(target_arch = "x86_64") {
-        return Ok(None);
+/// Turns the stops of calls that only read into notifications, which outrank them.
+pub fn compile_notifications(table: &Table) -> Result<BpfProgram, Failure> {
+    let reading = table.entries().filter_map(|(number, entry)| Some((number, notified(entry)?)));
+    build(reading, SeccompAction::Trace(0)).map(notify_instead)
+}
+
+fn notified(entry: Entry) -> Option<When> {
+    match entry.operation {
+        // It matters who takes the status of an output: the C library, or the program.
+        Operation::Status(PathArgument { descriptor: Some(index), .. }, Layout::Stat)
+            if Tracee::RETURN_ADDRESS_TAKES_A_STOP =>
+        {
+            Some(When::NoneOf(index, &[1, 2]))
+        }
+        _ => entry.only_reads(),
     }
-    let reading = table.entries().filter_map(|(number, entry)| Some((number, entry.only_reads()?)));
-    let mut program = build(reading, SeccompAction::Trace(0))?;
-    // seccompiler has no such action.
+}
+
+/// Puts a notification in the place of each stop. seccompiler has no such action.
+pub fn notify_instead(mut program: BpfProgram) -> BpfProgram {
     for step in &mut program {
         if (u32::from(step.code), step.k) == (libc::BPF_RET, libc::SECCOMP_RET_TRACE) {
             step.k = libc::SECCOMP_RET_USER_NOTIF;
         }
     }
-    Ok(Some(program))
+    program
 }
 
 /// Lets the stub's own calls pass `program`: an `fstat`, and if `may_lock`, a lock that does not wait.

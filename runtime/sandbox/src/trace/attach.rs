@@ -68,8 +68,7 @@ impl Attachments {
             (Debugging::Ptrace, libc::PTRACE_GETREGSET) => {
                 copy_registers(self.held[find(&self.held, second)?].thread, third, caller, fourth)
             }
-            #[cfg(target_arch = "x86_64")]
-            (Debugging::Ptrace, libc::PTRACE_GETREGS) => {
+            (Debugging::Ptrace, request) if Some(request) == Tracee::GET_REGISTERS => {
                 let thread = self.held[find(&self.held, second)?].thread;
                 let all = thread.register_set(libc::NT_PRSTATUS as u64, MOST_BYTES as usize);
                 all.and_then(|bytes| caller.write(fourth, &bytes)).map(|()| 0)

@@ -1,5 +1,9 @@
 //! One stopped thread: its registers and its memory.
 
+#[cfg_attr(target_arch = "x86_64", path = "tracee/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "tracee/aarch64.rs")]
+mod arch;
+
 use std::io::{IoSlice, IoSliceMut};
 
 use nix::errno::Errno;
@@ -8,7 +12,10 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-const PAGE: u64 = 4096;
+pub use self::arch::Restart;
+
+/// The smallest that any kernel has.
+pub const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tracee(pub Pid);
@@ -22,61 +29,6 @@ pub struct SystemCall {
 /// A thread's registers as it entered a call.
 #[derive(Clone, Copy)]
 pub struct Registers(libc::user_regs_struct);
-
-#[cfg(target_arch = "x86_64")]
-impl Registers {
-    fn number(&self) -> u64 {
-        self.0.orig_rax
-    }
-
-    fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
-        let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = &mut self.0;
-        [*rdi, *rsi, *rdx, *r10, *r8, *r9] = arguments;
-        self
-    }
-
-    fn with_result(mut self, value: u64) -> Self {
-        self.0.rax = value;
-        self
-    }
-
-    fn position(&mut self) -> &mut u64 {
-        &mut self.0.rip
-    }
-
-    /// Back before the two bytes of `syscall`.
-    fn rewound(mut self) -> Self {
-        (self.0.rip, self.0.rax) = (self.0.rip - 2, self.0.orig_rax);
-        self
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-impl Registers {
-    fn number(&self) -> u64 {
-        self.0.regs[8]
-    }
-
-    fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
-        self.0.regs[..6].copy_from_slice(&arguments);
-        self
-    }
-
-    fn with_result(mut self, value: u64) -> Self {
-        self.0.regs[0] = value;
-        self
-    }
-
-    fn position(&mut self) -> &mut u64 {
-        &mut self.0.pc
-    }
-
-    /// Back before the four bytes of `svc`.
-    fn rewound(mut self) -> Self {
-        self.0.pc -= 4;
-        self
-    }
-}
 
 impl Tracee {
     /// The call that the filter stopped.
@@ -93,26 +45,6 @@ impl Tracee {
         Some(Registers(ptrace::getregs(self.0).ok()?).number())
     }
 
-    /// At a stop for a signal: has the call that it interrupted made again, whatever its handler's flags.
-    #[cfg(target_arch = "x86_64")]
-    pub fn restart_if(self, is_wanted: impl FnOnce(SystemCall) -> bool) -> nix::Result<()> {
-        const ERESTARTSYS: i64 = -512;
-        const ERESTARTNOINTR: i64 = -513;
-        let registers = ptrace::getregs(self.0)?;
-        let libc::user_regs_struct { rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } = registers;
-        let call = SystemCall { number: orig_rax, arguments: [rdi, rsi, rdx, r10, r8, r9] };
-        if rax as i64 != ERESTARTSYS || !is_wanted(call) {
-            return Ok(());
-        }
-        self.restore(Registers(registers), Ok(ERESTARTNOINTR))
-    }
-
-    /// Here the kernel has made up its mind by now, which is why no call comes as a notification.
-    #[cfg(target_arch = "aarch64")]
-    pub fn restart_if(self, _: impl FnOnce(SystemCall) -> bool) -> nix::Result<()> {
-        Ok(())
-    }
-
     /// The address of its next instruction.
     pub fn position(self) -> nix::Result<u64> {
         Ok(*Registers(ptrace::getregs(self.0)?).position())
@@ -122,20 +54,6 @@ impl Tracee {
         let mut registers = Registers(ptrace::getregs(self.0)?);
         *registers.position() = address;
         ptrace::setregs(self.0, registers.0)
-    }
-
-    /// Where the function that makes the waiting call will return to, if it has no frame of its own.
-    #[cfg(target_arch = "x86_64")]
-    pub fn return_address(self) -> Option<u64> {
-        // Registers are out of a notification's reach, but this file ends in `sp` and `pc`.
-        let call = std::fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
-        let stack = call.split_whitespace().nth_back(1)?.strip_prefix("0x")?;
-        self.read_word(u64::from_str_radix(stack, 16).ok()?).ok()
-    }
-
-    #[cfg(target_arch = "aarch64")]
-    pub fn return_address(self) -> Option<u64> {
-        Some(ptrace::getregs(self.0).ok()?.regs[30])
     }
 
     /// One set of its registers, cut to `room` bytes.
@@ -182,24 +100,6 @@ impl Tracee {
     pub fn answer(self, result: Result<i64, Errno>) -> nix::Result<()> {
         self.set_number(-1)?;
         self.set_result(result)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    fn set_number(self, number: libc::c_int) -> nix::Result<()> {
-        let at = std::mem::offset_of!(libc::user_regs_struct, orig_rax);
-        ptrace::write_user(self.0, at as ptrace::AddressType, number.into())
-    }
-
-    #[cfg(target_arch = "aarch64")]
-    fn set_number(self, mut number: libc::c_int) -> nix::Result<()> {
-        const NT_ARM_SYSTEM_CALL: usize = 0x404;
-        let vector =
-            libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of::<libc::c_int>() };
-        // SAFETY: the vector describes `number`, and both outlive the call, which only reads them.
-        Errno::result(unsafe {
-            libc::ptrace(libc::PTRACE_SETREGSET, self.0.as_raw(), NT_ARM_SYSTEM_CALL, &vector)
-        })
-        .map(drop)
     }
 
     pub fn set_result(self, result: Result<i64, Errno>) -> nix::Result<()> {

@@ -19,7 +19,7 @@ use super::notifications::{Inbox, Notification};
 use super::operation::{Debugging, Operation};
 use super::stub::Stub;
 use super::table::{Entry, Table};
-use super::tracee::{SystemCall, Tracee};
+use super::tracee::{Restart, SystemCall, Tracee};
 use crate::findings::Family;
 use crate::job::{Failure, Step};
 use crate::processes::Processes;
@@ -40,6 +40,7 @@ pub struct Tracer<'a> {
     interrupted: QuickMap<Tracee, SystemCall>,
     /// The latest call of each thread that may block.
     blocking: QuickMap<Tracee, SystemCall>,
+    restarts: QuickMap<Tracee, Restart>,
     command: Option<Tracee>,
     has_job_control: bool,
     attachments: Attachments,
@@ -77,6 +78,7 @@ impl<'a> Tracer<'a> {
             inbox: Inbox::open(command).step("wait for the run's calls")?,
             interrupted: QuickMap::default(),
             blocking: QuickMap::default(),
+            restarts: QuickMap::default(),
             command: None,
             has_job_control: false,
             attachments: Attachments::default(),
@@ -162,6 +164,9 @@ impl<'a> Tracer<'a> {
     fn stopped(&mut self, tracee: Tracee, status: libc::c_int) {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let interrupted = self.interrupted.remove(&tracee);
+        let restart = self.restarts.remove(&tracee).filter(|_| event == libc::PTRACE_EVENT_STOP);
+        let restarted =
+            restart.map(|it| it.finish(tracee).unwrap_or_else(|it| self.lost_track(it)));
         let handled = match event {
             libc::PTRACE_EVENT_SECCOMP => {
                 tracee.call().and_then(|call| self.entered(tracee, call, Lane::Ptrace))
@@ -184,6 +189,7 @@ impl<'a> Tracer<'a> {
                 self.has_job_control = true;
                 return tracee.resume(libc::PTRACE_LISTEN, 0);
             }
+            libc::PTRACE_EVENT_STOP if restarted.is_some() => Ok(()),
             // Our interruption. Unless a signal comes first, the next stop is the call's entry.
             libc::PTRACE_EVENT_STOP if let Some(call) = interrupted => {
                 self.interrupted.insert(tracee, call);
@@ -344,11 +350,13 @@ impl<'a> Tracer<'a> {
 
     /// A signal ends the wait for a notification's reply, and the call would fail with EINTR where
     /// outside it never does. So it is made again after the handler.
-    fn keep_signal_from_failing(&self, tracee: Tracee) -> nix::Result<()> {
-        tracee.restart_if(|call| {
+    fn keep_signal_from_failing(&mut self, tracee: Tracee) -> nix::Result<()> {
+        let restart = tracee.restart_if(|call| {
             self.table.get(call.number).is_some_and(|entry| entry.may_await_reply())
                 && self.blocking.get(&tracee) != Some(&call)
-        })
+        })?;
+        self.restarts.extend(restart.map(|it| (tracee, it)));
+        Ok(())
     }
 
     fn lost_track(&self, cause: Errno) {
@@ -365,6 +373,7 @@ impl<'a> Tracer<'a> {
         self.waiters.retain(|waiter| *waiter != tracee);
         self.interrupted.remove(&tracee);
         self.blocking.remove(&tracee);
+        self.restarts.remove(&tracee);
         self.stub.inspect(|stub| stub.forget(tracee));
         self.handler.forget(tracee);
     }
