@@ -26,7 +26,7 @@ for number in [*range(10)] * 100:
     there, absent = f'{folder}/d/{number}', f'{folder}/d/no{number}'
     os.stat(there), ask(lambda: os.readlink(there)), ask(lambda: os.stat(absent))
     ask(lambda: os.open(absent, 0)), os.access(absent, os.R_OK)
-assert waits() - before < 500 or os.uname().machine != 'x86_64'";
+assert waits() - before < 500";
     replays(host, "mkdir d; cd d; seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
 }
 

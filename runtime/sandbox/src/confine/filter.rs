@@ -69,8 +69,8 @@ pub fn open_to_the_stub(program: BpfProgram, may_lock: bool) -> BpfProgram {
     // The number comes first, or the kernel could not cache the verdict on all other calls.
     let from_the_stub = [
         (offset_of!(Data, arch), ARCHITECTURE),
-        (position, Stub::OWN_CALLS as u32),
-        (position + 4, (Stub::OWN_CALLS >> 32) as u32),
+        (position, Stub::own_calls() as u32),
+        (position + 4, (Stub::own_calls() >> 32) as u32),
     ];
     let mut steps = Vec::new();
     for tests in [status].into_iter().chain(lock).map(|it| [&it[..], &from_the_stub].concat()) {

@@ -93,7 +93,7 @@ pub enum Operation {
     Niceness,
     /// `seccomp`.
     Confine,
-    /// `arch_prctl`, by which a loader sets the first thread's pointer.
+    /// `arch_prctl`, by which a loader sets the first thread's pointer, or else its next call.
     ThreadPointer,
     Privileged,
     Denied,

@@ -341,7 +341,7 @@ impl<'a> Tracer<'a> {
             return Ok(());
         }
         // The kernel would have failed the call with EFAULT, or needed no stack for it.
-        if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && Stub::holds(tracee.position()?) {
+        if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && Stub::is_to_blame(tracee)? {
             self.taint(Taint::Stub);
             return Ok(());
         }

@@ -4,10 +4,11 @@
 //! table that all processes map to read, and takes out each that a write may change. The loader and
 //! the C library are patched to look there first. What the table lacks goes on to the kernel and
 //! the seccomp filter as always, and so does every call of a program that we do not patch.
-//!
-//! The code exists for x86-64 only.
 
 mod answers;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
 mod code;
 mod install;
 mod shape;
@@ -20,7 +21,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use toolahead_model::Call;
 
 pub use self::answers::{Answer, Answers, Ground};
-use self::code::{BASE, SIZE};
+use self::arch::base;
+use self::code::SIZE;
 use self::install::Libraries;
 pub use self::shape::{Shape, Subject};
 use super::table::Table;
@@ -38,15 +40,19 @@ pub struct Stub {
 }
 
 impl Stub {
+    /// Where setting the thread pointer takes no call: those that a loader makes next.
+    pub(super) const AFTER_THREAD_POINTER: &[&str] = arch::AFTER_THREAD_POINTER;
+
     /// Where the stub's own calls come from, which the filter lets pass.
-    pub const OWN_CALLS: u64 = BASE + code::AFTER_OWN_CALL;
+    pub fn own_calls() -> u64 {
+        base() + code::AFTER_OWN_CALL
+    }
 
     /// Under a limit on the address space, a run would have less of it than a real one. Our own
     /// limit on files counts for the table.
     pub fn suits(call: &Call) -> bool {
         let mut limits = call.limits.iter().filter(|it| it.resource == libc::RLIMIT_AS as i32);
-        cfg!(target_arch = "x86_64")
-            && limits.all(|it| it.soft == libc::RLIM_INFINITY)
+        limits.all(|it| it.soft == libc::RLIM_INFINITY)
             && getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(soft, _)| soft >= SIZE as u64)
     }
 
@@ -69,37 +75,24 @@ impl Stub {
 
     /// The text of a `maps` file of /proc without our mapping.
     pub fn hide_in(maps: &[u8]) -> Vec<u8> {
-        let ours = format!("{BASE:x}-");
+        let ours = format!("{:x}-", base());
         let lines = maps.split_inclusive(|byte| *byte == b'\n');
         lines.filter(|line| !line.starts_with(ours.as_bytes())).collect::<Vec<_>>().concat()
     }
 
     /// Takes a stopped thread that is in our code back to the C library's, to make its call there.
     /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
-    #[cfg(target_arch = "x86_64")]
     pub(super) fn back_out(tracee: Tracee) -> nix::Result<()> {
-        let mut it = nix::sys::ptrace::getregs(tracee.0)?;
-        if !Self::holds(it.rip) {
-            let Some(site) = install::site_before(tracee, it.rip) else { return Ok(()) };
-            it.rip = site;
-        } else if it.rip < BASE + code::ALL_SAVED {
-            it.rip = it.r11;
-        } else {
-            let mut saved = [[0; 8]; 10];
-            tracee.read(it.rsp - code::SAVED_BELOW, saved.as_flattened_mut())?;
-            [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] =
-                saved.map(u64::from_ne_bytes);
-        }
-        nix::sys::ptrace::setregs(tracee.0, it)
+        arch::back_out(tracee)
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
-    pub(super) fn back_out(_: Tracee) -> nix::Result<()> {
-        Ok(())
+    /// Whether a fault of the stopped thread may be our code's.
+    pub(super) fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
+        arch::is_to_blame(tracee)
     }
 
-    pub(super) fn holds(address: u64) -> bool {
-        (BASE..BASE + SIZE as u64).contains(&address)
+    fn holds(address: u64) -> bool {
+        (base()..base() + SIZE as u64).contains(&address)
     }
 
     /// The process has executed a program, and stands at its loader's first instruction.
@@ -112,7 +105,7 @@ impl Stub {
 
     /// The file, if this is the call by which a process that has just executed asks for it.
     pub(super) fn file_for(&self, call: SystemCall) -> Option<&OwnedFd> {
-        (call.number == libc::SYS_openat as u64 && call.arguments[1..4] == [0, 0, BASE])
+        (call.number == libc::SYS_openat as u64 && call.arguments[1..4] == [0, 0, base()])
             .then_some(&self.file)
     }
 

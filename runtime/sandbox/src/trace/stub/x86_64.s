@@ -1,4 +1,4 @@
-# The tracer only copies this code, so it is data here. code.rs has the constants.
+# The tracer only copies this code, so it is data here. code.rs and x86_64.rs have the constants.
 .pushsection .rodata.toolahead_stub, "a"
 .globl toolahead_stub, toolahead_bootstrap, toolahead_stub_end
 .hidden toolahead_stub, toolahead_bootstrap, toolahead_stub_end
