@@ -84,11 +84,11 @@ pub fn open_to_the_stub(program: BpfProgram, may_lock: bool) -> BpfProgram {
 }
 
 /// A test that fails skips `jf` instructions.
-fn instruction(code: u32, jf: u8, k: u32) -> sock_filter {
+pub fn instruction(code: u32, jf: u8, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf, k }
 }
 
-fn load(field: usize) -> sock_filter {
+pub fn load(field: usize) -> sock_filter {
     instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, field as u32)
 }
 

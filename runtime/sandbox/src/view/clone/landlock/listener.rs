@@ -6,11 +6,11 @@ use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use seccompiler::{BpfProgram, sock_filter};
+use seccompiler::BpfProgram;
 use syscalls::Sysno;
 
 use super::signals::WATCHED;
-use crate::confine::{self, ARCHITECTURE};
+use crate::confine::{self, ARCHITECTURE, instruction, load};
 use crate::job::Failure;
 use crate::trace::{Table, handover};
 
@@ -32,24 +32,17 @@ const PASSED: [Sysno; 11] = [
 
 /// The tracer's filter, with a notification in the place of each stop.
 pub fn filter(table: &Table) -> Result<BpfProgram, Failure> {
-    let mut stops = confine::compile_filter(table)?;
-    for step in &mut stops {
-        if (u32::from(step.code), step.k) == (libc::BPF_RET, libc::SECCOMP_RET_TRACE) {
-            step.k = libc::SECCOMP_RET_USER_NOTIF;
-        }
-    }
-    let step =
-        |code: u32, jf: usize, k: u32| sock_filter { code: code as u16, jt: 0, jf: jf as u8, k };
-    let (load, is) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+    let stops = confine::notify_instead(confine::compile_filter(table)?);
+    let is =
+        |value, skipped: usize| instruction(libc::BPF_JMP | libc::BPF_JEQ, skipped as u8, value);
     let passed = PASSED.map(|call| (call, libc::SECCOMP_RET_ALLOW));
     let watched = WATCHED.iter().map(|call| (*call, libc::SECCOMP_RET_USER_NOTIF));
-    let own = watched
-        .chain(passed)
-        .flat_map(|(call, action)| [step(is, 1, call.id() as u32), step(libc::BPF_RET, 0, action)]);
+    let own = watched.chain(passed).flat_map(|(call, action)| {
+        [is(call.id() as u32, 1), instruction(libc::BPF_RET, 0, action)]
+    });
     let own: Vec<_> = own.collect();
     // Another architecture's numbers mean other calls. The rest of the filter kills those.
-    let mut program =
-        vec![step(load, 0, 4), step(is, own.len() + 1, ARCHITECTURE), step(load, 0, 0)];
+    let mut program = vec![load(4), is(ARCHITECTURE, own.len() + 1), load(0)];
     program.extend(own.into_iter().chain(stops));
     Ok(program)
 }
