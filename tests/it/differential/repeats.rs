@@ -30,6 +30,32 @@ assert waits() - before < 500";
     replays(host, "mkdir d; cd d; seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
 }
 
+fn so_do_opens_and_the_status_of_open_files(host: &Host) {
+    let script = "import ctypes, resource
+def waits(): return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+libc, buffer = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+written = [os.open(f'new{number}', os.O_RDWR | os.O_CREAT) for number in range(10)]
+folder, before = os.getcwd(), waits()
+for number in [*range(10)] * 100:
+    file = os.open(f'{folder}/{number}', 0)
+    assert os.access(f'{folder}/{number}', os.R_OK) and not libc.statx(file, b'', 0x1000, 0x7ff, buffer)
+    os.close(file), os.fstat(written[number])
+assert waits() - before < 500";
+    replays(host, "seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
+}
+
+on_hosts!(opens [overlay_user, overlay] [] so_do_opens_and_the_status_of_open_files);
+
+/// No call that the tracer sees comes between the looks.
+fn the_status_of_an_open_file_follows_plain_writes(host: &Host) {
+    let script = "for name in 'a', 'new':
+    file = os.open(name, os.O_RDWR | os.O_CREAT); os.utime(file, (1000, 1000))
+    for step in print, lambda: os.write(file, b'x'), lambda: os.write(file, b'xyz'), lambda: os.ftruncate(file, 1):
+        step(); found = [os.fstat(file) for _ in range(3)]
+        print([(facts(it), it.st_mtime == 1000, it.st_ino == os.stat(name).st_ino) for it in found])";
+    replays(host, "echo 1 > a", &python(&format!("{LOOK}{script}")));
+}
+
 fn answers_follow_the_writes_of_any_process(host: &Host) {
     let script = "for change in ['echo 1 > d/new', 'echo more >> d/a', 'chmod 600 d/b', 'mkdir d/sub', 'rm d/c',
         'ln -s a d/c', 'ln -sfn e l', 'ln d/b d/second', 'mv d old', 'mv e d', 'rm -r d', 'ln -s old d']:
@@ -144,6 +170,7 @@ int main(int count, char **paths) {
             if (fstat(file, &opened) || opened.st_ino != named.st_ino) return 2;
             if (open(paths[2], O_RDONLY) != -1 || errno != ENOENT) return 3;
             if (!keeps_registers(paths[1], &named)) return 4;
+            if (open(paths[1], O_RDONLY) != file + 1 || close(file + 1)) return 5;
         }
     }
 }"#;
@@ -184,6 +211,7 @@ resource.setrlimit(resource.RLIMIT_AS, (used + (12 << 20),) * 2); print(len(mmap
 
 on_every_traced_host!(
     repeats_stay_in_the_process,
+    the_status_of_an_open_file_follows_plain_writes,
     answers_follow_the_writes_of_any_process,
     a_link_count_follows_the_other_name,
     a_descriptor_shows_what_was_written,

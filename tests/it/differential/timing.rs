@@ -64,6 +64,20 @@ fn a_parent_moved_away_and_back_around_a_read(host: &Host) {
     });
 }
 
+/// The path is absolute, so that the stub may make the second open.
+fn a_parent_swapped_and_back_around_a_read(host: &Host) {
+    differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
+        let setup = "cd ../outside; mkdir d e; echo one > d/a; echo two > e/a";
+        prepare(play, setup, "cd ../outside; cat $PWD/d/a; $GATE; cat $PWD/d/a");
+        let swap = "cd ../outside; mv d aside; mv e d; mv aside e";
+        play.ahead_to_gate(T);
+        play.sh(swap);
+        play.settle();
+        play.sh(swap);
+        assert_eq!(play.miss(T).out(), "one\none\n");
+    });
+}
+
 fn an_absent_file_that_comes_and_goes_around_a_read(host: &Host) {
     differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
         prepare(play, "", "cat ../outside/a; $GATE; cat ../outside/a; ls ../outside");
@@ -248,6 +262,7 @@ on_every_host!(
     an_input_edited_and_restored_during_the_run,
     an_input_restored_after_the_run_saw_the_edit,
     a_parent_moved_away_and_back_around_a_read,
+    a_parent_swapped_and_back_around_a_read,
     an_absent_file_that_comes_and_goes_around_a_read,
     a_file_edited_before_the_run_first_reads_it,
     an_output_edited_during_the_run,

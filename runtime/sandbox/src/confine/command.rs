@@ -40,7 +40,6 @@ pub fn confine(
     has_stub: bool,
     tracer: &UnixStream,
 ) -> Result<(), Failure> {
-    // In a shadow, a lock that the tracer does not see would be on a live file.
     let opened = |program| match has_stub {
         true => filter::open_to_the_stub(program, job.host.view != ViewKind::Shadow),
         false => program,

@@ -56,27 +56,42 @@ pub fn notify_instead(mut program: BpfProgram) -> BpfProgram {
     program
 }
 
-/// Lets the stub's own calls pass `program`: an `fstat`, and if `may_lock`, a lock that does not wait.
-pub fn open_to_the_stub(program: BpfProgram, may_lock: bool) -> BpfProgram {
+/// Lets the stub's own calls pass `program`: an `fstat`, and if `has_namespaces`, a lock that does not
+/// wait and an open to read. In a shadow those would reach live files.
+pub fn open_to_the_stub(program: BpfProgram, has_namespaces: bool) -> BpfProgram {
     use std::mem::offset_of;
 
     use libc::seccomp_data as Data;
 
-    let (number, position) = (offset_of!(Data, nr), offset_of!(Data, instruction_pointer));
-    let status = vec![(number, libc::SYS_fstat as u32)];
-    let command = (offset_of!(Data, args) + 8, libc::F_SETLK as u32);
-    let lock = may_lock.then(|| vec![(number, libc::SYS_fcntl as u32), command]);
+    const WRITING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
+    let (position, arguments) = (offset_of!(Data, instruction_pointer), offset_of!(Data, args));
+    let equals = |field: usize, value: u32| (field, u32::MAX, value);
     // The number comes first, or the kernel could not cache the verdict on all other calls.
-    let from_the_stub = [
-        (offset_of!(Data, arch), ARCHITECTURE),
-        (position, Stub::own_calls() as u32),
-        (position + 4, (Stub::own_calls() >> 32) as u32),
-    ];
+    let call = |number: libc::c_long, from: u64, argument: Option<(usize, u32, u32)>| {
+        let tests = [
+            equals(offset_of!(Data, nr), number as u32),
+            equals(offset_of!(Data, arch), ARCHITECTURE),
+            equals(position, from as u32),
+            equals(position + 4, (from >> 32) as u32),
+        ];
+        tests.into_iter().chain(argument).collect::<Vec<_>>()
+    };
+    let mut calls = vec![call(libc::SYS_fstat, Stub::own_calls(), None)];
+    if has_namespaces {
+        let locks = equals(arguments + 8, libc::F_SETLK as u32);
+        calls.push(call(libc::SYS_fcntl, Stub::own_calls(), Some(locks)));
+        let reads = (arguments + 16, WRITING as u32, 0);
+        calls.push(call(libc::SYS_openat, Stub::own_opens(), Some(reads)));
+    }
     let mut steps = Vec::new();
-    for tests in [status].into_iter().chain(lock).map(|it| [&it[..], &from_the_stub].concat()) {
-        for (index, (field, value)) in tests.iter().enumerate() {
-            let rest = 2 * (tests.len() - index) as u8 - 1;
-            steps.extend([load(*field), instruction(libc::BPF_JMP | libc::BPF_JEQ, rest, *value)]);
+    for tests in calls {
+        for (index, (field, mask, value)) in tests.iter().enumerate() {
+            let rest = 3 * (tests.len() - index) as u8 - 2;
+            steps.extend([
+                load(*field),
+                instruction(libc::BPF_ALU | libc::BPF_AND, 0, *mask),
+                instruction(libc::BPF_JMP | libc::BPF_JEQ, rest, *value),
+            ]);
         }
         steps.push(instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW));
     }

@@ -67,10 +67,34 @@ impl Stop<'_> {
     pub(super) fn access(&mut self, at: PathArgument, mode: i32) -> nix::Result<Decision> {
         let Some(target) = self.resolve(at)? else { return Ok(Decision::Allow) };
         self.record.read(target.id, Read::Xattrs);
+        if self.is_granted_live(target, at, mode) {
+            self.repeat_for_path(target.id, Answer::Status(&[]));
+            return Ok(Decision::Return(Ok(0)));
+        }
         if mode & libc::W_OK == 0 || target.found().is_none() {
             return Ok(self.reading(target));
         }
         Ok(self.hidden(target).unwrap_or(Decision::Await(Pending::Access(target.id, mode))))
+    }
+
+    /// Whether a real run would be told that it may read or execute the input. Compilers ask that of
+    /// each of their parts, over and over.
+    fn is_granted_live(&self, target: Target, at: PathArgument, mode: i32) -> bool {
+        let node = &self.record[target.id];
+        at.follow == Follow::Yes
+            && mode & !(libc::R_OK | libc::X_OK) == 0
+            && matches!(target.found(), Some(FileKind::File | FileKind::Directory))
+            && !target.guarded
+            && self.is_as_recorded(target)
+            && matches!(node.class(), Class::ReadOnly | Class::Exact)
+            && !node.is_apart()
+            && node.helper_path().is_none()
+            && !node.is_foreseen()
+            && self.walks.first().is_some_and(|it| {
+                it.written.starts_with(b"/")
+                    && (!it.written.ends_with(b"/") || target.kind == Some(FileKind::Directory))
+            })
+            && access(node.path(), AccessFlags::from_bits_truncate(mode)).is_ok()
     }
 
     /// The view refused a right to write. Asking is harmless, so the run gets the live answer.
@@ -114,15 +138,15 @@ impl Stop<'_> {
                 {
                     return Ok(refusal);
                 }
-                let is_first = !self.record[id].is_opened();
                 self.opened(target);
                 if writes {
                     self.writing(Write::Change(id, Aspect::Content), [target])
                 } else {
                     if target.touched {
                         self.check_holes(id);
-                    } else if is_first {
-                        self.answer_fstat_ahead(target);
+                    } else if self.is_as_recorded(target) && !(self.scene.is_root && target.guarded)
+                    {
+                        self.answer_open_ahead(target);
                     }
                     self.reading(target)
                 }
@@ -254,7 +278,10 @@ impl Stop<'_> {
             && (self.call.operation, self.int(1)) == (Operation::Fcntl, libc::F_SETLK)
             && self.record[self.record[id].origin().unwrap_or(id)].is_locked_exclusively()
         {
-            self.repeat_for_descriptor(self.call.system_call(), id, Answer::Passes);
+            // A lock counts under the name by which it was taken.
+            if let Some(shown) = self.shown_to_stub(id).filter(|it| it.stx_nlink == 1) {
+                self.repeat_for_file(self.call.system_call(), &shown, Answer::Passes, Some(id));
+            }
         }
         // Nothing in the run can contend for it, and the claim looks for those outside that do.
         Ok(if is_live { Decision::Return(Ok(0)) } else { Decision::Allow })

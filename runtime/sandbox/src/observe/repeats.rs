@@ -3,11 +3,14 @@
 //! A repeat never reaches us, so it must have nothing to add to the record, and be the same for
 //! every process of the run.
 
-use toolahead_model::{FileKind, Stamp, Taint, ViewKind};
+use rustix::fs::{AtFlags, Statx, StatxFlags, makedev};
+use toolahead_model::{FileKind, Taint, ViewKind};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, Write};
 
+use super::status::{bytes_of, to_stat};
 use super::stop::Stop;
+use crate::job::RunKind;
 use crate::trace::{Answer, Ground, Stub, Subject, SystemCall};
 
 impl<'a> Stop<'a> {
@@ -28,26 +31,50 @@ impl<'a> Stop<'a> {
         }
     }
 
-    /// For any descriptor of the regular file at `id`.
-    pub(super) fn repeat_for_descriptor(&self, call: SystemCall, id: NodeId, answer: Answer) {
-        let located = self.stub().map(|_| self.scene.sight.locate(self.record[id].path()));
-        let shown = located.and_then(|path| toolahead_fs::stamp(&path).ok().flatten());
-        // A lock counts under the name by which it was taken.
-        if let Some(shown) = shown.filter(|it| it.links == 1 || !matches!(answer, Answer::Passes)) {
-            self.repeat_for_file(call, shown, answer, Some(id));
-        }
+    /// How the view shows the file at `id`, if the stub is there to be told.
+    pub(super) fn shown_to_stub(&self, id: NodeId) -> Option<Statx> {
+        let located = self.stub().map(|_| self.scene.sight.locate(self.record[id].path()))?;
+        let found = toolahead_fs::status(&located, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+        found.ok().map(|(_, shown)| shown)
     }
 
-    /// Our FUSE overlay shows files of two devices on one, so that their inodes can be the same.
+    /// For any descriptor of a regular file, while the view shows it so. Our FUSE overlay shows files
+    /// of two devices on one, so that their inodes can be the same.
     pub(super) fn repeat_for_file(
         &self,
         call: SystemCall,
-        shown: Stamp,
+        shown: &Statx,
         answer: Answer,
         id: Option<NodeId>,
     ) {
-        if shown.kind == FileKind::File && self.scene.stage.job.host.view != ViewKind::Fuse {
-            self.repeat(call, Subject::File(shown), answer, id);
+        if u32::from(shown.stx_mode) & libc::S_IFMT == libc::S_IFREG
+            && self.scene.stage.job.host.view != ViewKind::Fuse
+        {
+            self.repeat(call, Subject::File(bytes_of(&to_stat(shown))), answer, id);
+        }
+    }
+
+    /// The same for a file that the run may have written. Only its latest state keeps an answer.
+    pub(super) fn repeat_for_state(&self, shown: &Statx, answer: Answer, id: NodeId) {
+        if let Some(stub) = self.stub()
+            && shown.stx_nlink == 1
+            && self.shared_inode(id).is_none()
+        {
+            stub.answers.borrow_mut().withdraw(Ground::State(id));
+            self.repeat_for_file(self.call.system_call(), shown, answer, Some(id));
+        }
+    }
+
+    /// Lets the stub open the input at `id` itself. It ends the run if the path has come to lead
+    /// elsewhere, which only a run ahead can bear.
+    pub(super) fn repeat_open(&self, id: NodeId, shown: &Statx) {
+        let job = self.scene.stage.job;
+        if (job.host.view, job.kind) == (ViewKind::Overlay, RunKind::Ahead)
+            && self.call.number == libc::SYS_openat as u64
+            && self.open_flags & libc::O_CREAT == 0
+        {
+            let device = makedev(shown.stx_dev_major, shown.stx_dev_minor);
+            self.repeat_for_path(id, Answer::Opens((device, shown.stx_ino)));
         }
     }
 
@@ -60,11 +87,14 @@ impl<'a> Stop<'a> {
                 && node.writes_in_flight() == 0
         };
         if let Some(stub) = self.stub().filter(|_| self.passed.iter().all(is_plain)) {
-            let further = id.filter(|_| matches!(answer, Answer::Status(_))).and_then(|id| {
-                let is_folder = self.record[id].live_kind() == Some(FileKind::Directory);
-                if is_folder { Some(Ground::Entries(id)) } else { self.shared_inode(id) }
-            });
-            let grounds = self.passed.iter().copied().map(Ground::File).chain(further);
+            let further = id
+                .filter(|_| !matches!(answer, Answer::Fails(_) | Answer::Passes))
+                .and_then(|id| {
+                    let is_folder = self.record[id].live_kind() == Some(FileKind::Directory);
+                    if is_folder { Some(Ground::Entries(id)) } else { self.shared_inode(id) }
+                });
+            let state = id.filter(|id| self.record[*id].is_touched()).map(Ground::State);
+            let grounds = self.passed.iter().copied().map(Ground::File).chain(further).chain(state);
             stub.answers.borrow_mut().give(call, subject, answer, grounds);
         }
     }

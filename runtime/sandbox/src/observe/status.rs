@@ -48,6 +48,7 @@ impl Stop<'_> {
             Layout::Statx => (self.word(4), StatxFlags::from_bits_truncate(self.int(3) as u32)),
         };
         let naming = self.naming(at, target);
+        let mut shown = None;
         let status = match (target, naming) {
             (_, Naming::Wrongly) | (None, Naming::Path) => None,
             (None, Naming::Descriptor(number)) => self.nameless_status(number, layout, mask),
@@ -56,7 +57,7 @@ impl Stop<'_> {
                 None
             }
             (Some(target), _) if let Some(refusal) = self.hidden(target) => return Ok(refusal),
-            (Some(target), naming) => match self.named_status(target, naming, mask) {
+            (Some(target), naming) => match self.named_status(target, naming, mask, &mut shown) {
                 None => {
                     self.look_again(target);
                     return Ok(self.reading(target));
@@ -71,25 +72,36 @@ impl Stop<'_> {
         let bytes = if layout == Layout::Stat { bytes_of(&stat) } else { bytes_of(&statx) };
         self.call.tracee.write(buffer, bytes)?;
         let lasting = target.filter(|it| self.is_as_recorded(*it) && !self.record[it.id].is_busy());
-        match (lasting, naming, layout) {
-            (Some(it), Naming::Path, _) => self.repeat_for_path(it.id, Answer::Status(bytes)),
-            (Some(it), _, Layout::Stat) if it.kind == Some(FileKind::File) => {
-                self.scene.last_fstat.set(Some(self.call.system_call()));
-                self.repeat_for_descriptor(self.call.system_call(), it.id, Answer::Status(bytes));
+        let (call, answer) = (self.call.system_call(), Answer::Status(bytes));
+        match (lasting, target, naming) {
+            (Some(it), _, Naming::Path) => self.repeat_for_path(it.id, answer),
+            (Some(it), ..) if it.kind == Some(FileKind::File) => {
+                if layout == Layout::Stat {
+                    self.scene.last_fstat.set(Some(call));
+                }
+                if let Some(shown) = self.shown_to_stub(it.id) {
+                    self.repeat_for_file(call, &shown, answer, Some(it.id));
+                }
+            }
+            (None, Some(it), Naming::Descriptor(_)) if let Some(shown) = shown => {
+                self.repeat_for_state(&shown, answer, it.id);
             }
             _ => {}
         }
         Ok(Decision::Return(Ok(0)))
     }
 
-    /// Most programs take the status of a file as soon as they have opened it, and always by the same call.
-    pub(super) fn answer_fstat_ahead(&mut self, target: Target) {
-        let is_of_use = self.stub().is_some() && self.is_as_recorded(target);
-        if let Some(fstat) = self.scene.last_fstat.get().filter(|_| is_of_use)
-            && let Some(status) = self.named_status(target, Naming::Path, StatxFlags::empty())
+    /// For an input that is opened to read. Most programs take the status of a file as soon as they
+    /// have opened it, and always by the same call.
+    pub(super) fn answer_open_ahead(&mut self, target: Target) {
+        let Some(shown) = self.shown_to_stub(target.id) else { return };
+        self.repeat_open(target.id, &shown);
+        if let Some(fstat) = self.scene.last_fstat.get()
+            && let Some(status) =
+                self.named_status(target, Naming::Path, StatxFlags::empty(), &mut None)
         {
             let stat = to_stat(&self.with_callers_ids(status));
-            self.repeat_for_descriptor(fstat, target.id, Answer::Status(bytes_of(&stat)));
+            self.repeat_for_file(fstat, &shown, Answer::Status(bytes_of(&stat)), Some(target.id));
         }
     }
 
@@ -117,7 +129,14 @@ impl Stop<'_> {
         }
     }
 
-    fn named_status(&mut self, target: Target, naming: Naming, mask: StatxFlags) -> Option<Statx> {
+    /// `basis` is given the view's own status, if the answer follows from that.
+    fn named_status(
+        &mut self,
+        target: Target,
+        naming: Naming,
+        mask: StatxFlags,
+        basis: &mut Option<Statx>,
+    ) -> Option<Statx> {
         target.found()?;
         let id = target.id;
         self.record.read(id, Read::Status);
@@ -145,6 +164,7 @@ impl Stop<'_> {
             }
             return Some(status);
         }
+        *basis = Some(status);
         // A shadow has a second name for each of the run's sockets.
         if shown.kind == FileKind::Socket && origin.is_none() && !self.scene.has_namespaces {
             status.stx_nlink = status.stx_nlink.saturating_sub(1).max(1);
@@ -203,10 +223,10 @@ impl Stop<'_> {
         let told = device.map(|device| self.on_device(status, device));
         // Of a file that is the user's own, the view gets only the first two fields wrong.
         let user = (geteuid().as_raw(), getegid().as_raw());
-        if shown.links == 0 && (shown.owner, shown.group) == user {
+        if layout == Layout::Stat && shown.links == 0 && (shown.owner, shown.group) == user {
             let stat = to_stat(&told.unwrap_or(status));
             let identity = &bytes_of(&stat)[..std::mem::offset_of!(libc::stat, st_ino) + 8];
-            self.repeat_for_file(self.call.system_call(), shown, Answer::Status(identity), None);
+            self.repeat_for_file(self.call.system_call(), &status, Answer::Status(identity), None);
         }
         told
     }
@@ -278,7 +298,7 @@ fn tell(status: &mut Statx, Stamp { owner, group, links, size, ctime, .. }: Stam
     (status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec) = (ctime.split().0, ctime.split().1 as u32);
 }
 
-fn to_stat(status: &Statx) -> MaybeUninit<libc::stat> {
+pub(super) fn to_stat(status: &Statx) -> MaybeUninit<libc::stat> {
     let mut zeroed = MaybeUninit::<libc::stat>::zeroed();
     // SAFETY: the structure is plain numbers, for which zeroes are valid.
     let stat = unsafe { zeroed.assume_init_mut() };
@@ -298,7 +318,7 @@ fn to_stat(status: &Statx) -> MaybeUninit<libc::stat> {
     zeroed
 }
 
-fn bytes_of<T>(value: &MaybeUninit<T>) -> &[u8] {
+pub(super) fn bytes_of<T>(value: &MaybeUninit<T>) -> &[u8] {
     // SAFETY: each caller passes a structure of the kernel's that names all its padding as fields,
     // and that was zeroed or filled in by the kernel.
     unsafe { std::slice::from_raw_parts(value.as_ptr().cast(), size_of::<T>()) }

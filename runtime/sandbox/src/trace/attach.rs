@@ -16,6 +16,7 @@ use super::operation::Debugging;
 use super::stub::Stub;
 use super::table::NEW_NAMESPACES;
 use super::tracee::Tracee;
+use crate::findings::Findings;
 
 /// What `wait4` says of a thread that has been attached to.
 const STOPPED: i32 = libc::SIGSTOP << 8 | 0x7f;
@@ -42,7 +43,13 @@ struct Held {
 
 impl Attachments {
     /// `None` for a call that is denied.
-    pub fn answer(&mut self, caller: Tracee, call: Debugging, words: [u64; 6]) -> Option<Reply> {
+    pub fn answer(
+        &mut self,
+        caller: Tracee,
+        call: Debugging,
+        words: [u64; 6],
+        findings: &Findings,
+    ) -> Option<Reply> {
         let find = |held: &[Held], number: u64| {
             held.iter().position(|it| (it.helper, it.number) == (caller, number as i32))
         };
@@ -59,7 +66,9 @@ impl Attachments {
                 let written = (second != 0).then(|| caller.write(second, &STOPPED.to_ne_bytes()));
                 written.transpose().map(|_| held.number.into())
             }
-            (Debugging::Ptrace, libc::PTRACE_ATTACH) => self.attach(caller, second as i32)?,
+            (Debugging::Ptrace, libc::PTRACE_ATTACH) => {
+                self.attach(caller, second as i32, findings)?
+            }
             (Debugging::Ptrace, libc::PTRACE_DETACH) if fourth == 0 => {
                 let held = self.held.swap_remove(find(&self.held, second)?);
                 self.released.push((held.thread, held.status));
@@ -96,7 +105,12 @@ impl Attachments {
         Some(Reply::Continue)
     }
 
-    fn attach(&mut self, helper: Tracee, number: i32) -> Option<Result<i64, Errno>> {
+    fn attach(
+        &mut self,
+        helper: Tracee,
+        number: i32,
+        findings: &Findings,
+    ) -> Option<Result<i64, Errno>> {
         let parent = Some(status_of(helper)?.ppid).filter(|it| self.cloners.contains(it))?;
         let mut threads = Process::new(parent).and_then(|it| it.tasks()).ok()?.flatten();
         let is_it = |it: &Status| it.nspid.as_ref().and_then(|all| all.last()) == Some(&number);
@@ -110,7 +124,7 @@ impl Attachments {
         let stop = ptrace::interrupt(thread.0).and_then(|()| wait_for(found.pid, libc::__WALL));
         Some(stop.map(|(_, status)| {
             // A leak check looks for pointers in its registers.
-            let _ = Stub::back_out(thread);
+            let _ = Stub::back_out(thread, findings);
             let status = std::os::unix::process::ExitStatusExt::into_raw(status);
             self.held.push(Held { helper, number, thread, status, is_reported: false });
             0

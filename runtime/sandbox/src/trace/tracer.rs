@@ -318,7 +318,8 @@ impl<'a> Tracer<'a> {
             _ => {}
         }
         if let Operation::Debug(debugging) = operation
-            && let Some(reply) = self.attachments.answer(tracee, debugging, arguments)
+            && let Some(reply) =
+                self.attachments.answer(tracee, debugging, arguments, self.stage.findings)
         {
             self.stage.findings.record().asked.ptrace |= debugging == Debugging::Ptrace;
             return Ok(reply);
@@ -342,10 +343,14 @@ impl<'a> Tracer<'a> {
         }
         // The kernel would have failed the call with EFAULT, or needed no stack for it.
         if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && Stub::is_to_blame(tracee)? {
+            // Or else a path that it has opened leads to another file by now.
+            if let Some(why) = self.stage.findings.changed_input() {
+                self.stage.findings.void(why);
+            }
             self.taint(Taint::Stub);
             return Ok(());
         }
-        Stub::back_out(tracee)
+        Stub::back_out(tracee, self.stage.findings)
     }
 
     /// A signal ends the wait for a notification's reply, and the call would fail with EINTR where

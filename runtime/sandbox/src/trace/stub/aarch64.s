@@ -59,7 +59,8 @@ toolahead_stub:
     cbnz w2, .Lpath
     b .Lfind
 
-    // The key has its device, inode and link count; with no link, its mode, owner and group too.
+    // The key has its device, inode and link count. With no link, its mode, owner and group follow;
+    // otherwise its size and times, unless the call is a lock.
 .Ldescriptor:
     ldrb w1, [x6]
     tst w1, {MAY_NAME_DESCRIPTOR}
@@ -82,7 +83,19 @@ toolahead_stub:
     ldp w2, w3, [x1, {MODE}]
     str x3, [x7, 32]
     mov x5, 16 + 24
-    cbnz w3, .Lfind
+    cbz w3, .Lnameless
+    ldrb w2, [x6]
+    tst w2, {IS_FCNTL}
+    b.ne .Lfind
+    add x1, x1, {SIZE_AT}
+.Ltimes:
+    ldr x2, [x1], 8
+    str x2, [x7, x5]
+    add x5, x5, 8
+    cmp x5, 16 + 24 + {SIZE_AND_TIMES}
+    b.lo .Ltimes
+    b .Lfind
+.Lnameless:
     ldp w3, w4, [x1, {OWNER}]
     stp w2, w3, [x7, 40]
     str w4, [x7, 48]
@@ -128,7 +141,11 @@ toolahead_stub:
 
     ldrsw x5, [x4, 4]
     tbnz x5, 63, .Lfail
+    cmp x5, {OPENS}
+    b.eq .Lopen
     cbnz x5, .Lpass
+    ldrb w1, [x6, 5]
+    cbz w1, .Lanswer
     // The caller gets the entry's data, which is whole words, and after that the kernel's result.
     ldrb w1, [x6, 4]
     ldr x1, [x16, x1, lsl 3]
@@ -158,6 +175,30 @@ toolahead_stub:
 .Lpassed:
     mov x5, x0
     b .Lanswer
+
+    // The entry's data, at x3, is the device and the inode that the path must lead to.
+.Lopen:
+    mov x8, {SYS_openat}
+    ldp x0, x1, [x16]
+    ldr x2, [x16, 16]
+    b .Lown_open
+.Lopened:
+    tbnz x0, 63, .Lreturn
+    mov x5, x0
+    add x1, x7, .Lresult
+    mov x8, {SYS_fstat}
+    adr x4, .Lcheck
+    b .Lown_call
+.Lcheck:
+    ldp x1, x2, [x1]
+    ldp x3, x4, [x3]
+    cmp x0, 0
+    ccmp x1, x3, 0, eq
+    ccmp x2, x4, 0, eq
+    b.eq .Lanswer
+    // The tracer takes the fault, and ends the run.
+    adr x0, .Lbase
+    str xzr, [x0]
 
     // An open fails for lack of a descriptor first. So does this call, which then fails for its pointer.
 .Lfail:
@@ -200,6 +241,15 @@ toolahead_stub:
 .Lown_call:
     svc 0
     br x4
+
+// And an open to read from here. That cannot be made twice, so the word that stood for no argument
+// tells the tracer of the descriptor.
+.org .Lbase + {AFTER_OWN_OPEN} - 4
+.Lown_open:
+    svc 0
+    add x1, x0, 1
+    str x1, [x16, 8 * {NO_ARGUMENT}]
+    b .Lopened
 
 // Runs before the loader, with the base in x3 and every other register zero. The tracer answers the
 // open with the stub's file.

@@ -15,7 +15,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use toolahead_record::{NodeId, QuickMap};
 
 use super::code::{
-    ENTRIES, HASH_FACTOR, NUMBERS, SHAPES, SIZE, SLOT_BITS, SLOTS, stub_and_bootstrap,
+    ENTRIES, HASH_FACTOR, NUMBERS, OPENS, PASSES, SHAPES, SIZE, SLOT_BITS, SLOTS,
+    stub_and_bootstrap,
 };
 use super::shape::{Shape, Subject};
 use crate::trace::table::Table;
@@ -29,6 +30,8 @@ pub enum Answer<'a> {
     Status(&'a [u8]),
     /// The stub makes the call itself, past the filter.
     Passes,
+    /// The same for an open, which must lead to this device and inode.
+    Opens((u64, u64)),
 }
 
 /// What an answer rests on.
@@ -40,6 +43,9 @@ pub enum Ground {
     Entries(NodeId),
     /// That it leaves the live file with this device and inode alone under its other names too.
     Inode((u64, u64)),
+    /// That the file at this path, which it may write with no call that we see, has not been asked
+    /// about in a later state.
+    State(NodeId),
 }
 
 pub struct Answers {
@@ -85,10 +91,15 @@ impl Answers {
         let Some(key) = self.shapes.get(&call.number).and_then(|it| it.key(call, subject)) else {
             return;
         };
+        let identity;
         let (result, data) = match answer {
             Answer::Fails(errno) => (-(errno as i32), &[][..]),
             Answer::Status(data) => (0, data),
-            Answer::Passes => (1, &[][..]),
+            Answer::Passes => (PASSES, &[][..]),
+            Answer::Opens((device, inode)) => {
+                identity = [device, inode].map(u64::to_ne_bytes);
+                (OPENS, identity.as_flattened())
+            }
         };
         let lengths = [key.len() as u16, data.len() as u16].map(u16::to_ne_bytes);
         let entry = [lengths.as_flattened(), &result.to_ne_bytes(), &key, data].concat();

@@ -7,6 +7,8 @@ pub const SIZE: usize = 16 << 20;
 
 /// Offsets from `arch::base()`. The code comes first, and is entered at its start.
 pub const AFTER_OWN_CALL: u64 = 1024;
+/// From here to the end of the code, the result of the stub's own `openat` is still in its register.
+pub const AFTER_OWN_OPEN: u64 = AFTER_OWN_CALL + 16;
 /// A `Shape` for each number of a call.
 pub const SHAPES: usize = 4096;
 pub const NUMBERS: usize = 512;
@@ -21,6 +23,13 @@ pub const HASH_FACTOR: u64 = 0x517c_c1b7_2722_0a95;
 /// As an argument's index, it stands for the value 0.
 pub const NO_ARGUMENT: u8 = 6;
 
+/// The results that tell the stub to make the call itself. 0 and below are the call's own.
+pub const PASSES: i32 = 1;
+pub const OPENS: i32 = 2;
+/// The part of a `stat` with the size and the times.
+pub const SIZE_AT: usize = std::mem::offset_of!(libc::stat, st_size);
+pub const SIZE_AND_TIMES: usize = std::mem::offset_of!(libc::stat, st_ctime_nsec) + 8 - SIZE_AT;
+
 /// The bits of a shape's first byte.
 pub const IS_KNOWN: u8 = 1;
 pub const MAY_NAME_DESCRIPTOR: u8 = 2;
@@ -34,6 +43,10 @@ macro_rules! assemble {
             include_str!($file),
             SIZE = const code::SIZE,
             AFTER_OWN_CALL = const code::AFTER_OWN_CALL,
+            AFTER_OWN_OPEN = const code::AFTER_OWN_OPEN,
+            OPENS = const code::OPENS,
+            SIZE_AT = const code::SIZE_AT,
+            SIZE_AND_TIMES = const code::SIZE_AND_TIMES,
             SHAPES = const code::SHAPES,
             NUMBERS = const code::NUMBERS,
             SLOTS = const code::SLOTS,
@@ -59,6 +72,13 @@ macro_rules! assemble {
     };
 }
 pub(super) use assemble;
+
+/// The descriptor that the stub has opened, if it has. It stands at `offset`, with `result` in the
+/// register for that.
+pub fn opened(offset: u64, result: u64, saved: &[u64]) -> Option<u64> {
+    let noted = saved[usize::from(NO_ARGUMENT)].wrapping_sub(1);
+    Some(if offset >= AFTER_OWN_OPEN { result } else { noted }).filter(|it| *it as i64 >= 0)
+}
 
 /// What goes to the base, and the bootstrap that maps it there.
 pub fn stub_and_bootstrap() -> [&'static [u8]; 2] {

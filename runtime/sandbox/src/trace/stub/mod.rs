@@ -48,6 +48,11 @@ impl Stub {
         base() + code::AFTER_OWN_CALL
     }
 
+    /// The same for its own opens.
+    pub fn own_opens() -> u64 {
+        base() + code::AFTER_OWN_OPEN
+    }
+
     /// Under a limit on the address space, a run would have less of it than a real one. Our own
     /// limit on files counts for the table.
     pub fn suits(call: &Call) -> bool {
@@ -82,8 +87,14 @@ impl Stub {
 
     /// Takes a stopped thread that is in our code back to the C library's, to make its call there.
     /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
-    pub(super) fn back_out(tracee: Tracee) -> nix::Result<()> {
-        arch::back_out(tracee)
+    pub(super) fn back_out(tracee: Tracee, findings: &Findings) -> nix::Result<()> {
+        // A file that is open by now is handed to the caller, and we check it in the stub's place.
+        if arch::back_out(tracee)?
+            && let Some(why) = findings.changed_input()
+        {
+            findings.void(why);
+        }
+        Ok(())
     }
 
     /// Whether a fault of the stopped thread may be our code's.

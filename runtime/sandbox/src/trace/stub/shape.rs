@@ -1,9 +1,10 @@
 //! Which arguments of a call its answer depends on, and the key that they make.
 
-use toolahead_model::Stamp;
+use std::mem::offset_of;
 
 use super::code::{
     IS_FCNTL, IS_KNOWN, LONGEST_KEY, MAKES_DESCRIPTOR, MAY_NAME_DESCRIPTOR, NO_ARGUMENT,
+    SIZE_AND_TIMES, SIZE_AT,
 };
 use crate::trace::operation::{Follow, Layout, Look, OpenFlags, Operation, PathArgument};
 use crate::trace::tracee::SystemCall;
@@ -13,8 +14,8 @@ use crate::trace::tracee::SystemCall;
 pub enum Subject<'a> {
     /// As the call spells it.
     Path(&'a [u8]),
-    /// A regular file behind the call's descriptor, as the view stamps it.
-    File(Stamp),
+    /// A regular file behind the call's descriptor, by the bytes of its `stat` in the view.
+    File(&'a [u8]),
 }
 
 /// Each `u8` but the first and the last is an argument's index.
@@ -48,6 +49,7 @@ impl Shape {
                 ..shape(at, NO_ARGUMENT)
             },
             Operation::Status(at, Layout::Statx) => Self {
+                flags: IS_KNOWN | MAY_NAME_DESCRIPTOR,
                 buffer: 4,
                 buffer_words: (size_of::<rustix::fs::Statx>() / 8) as u8,
                 ..shape(at, 3)
@@ -88,12 +90,16 @@ impl Shape {
         let mut key = [call.number as u32, first, second].map(u32::to_ne_bytes).concat();
         match subject {
             Subject::Path(path @ [b'/', ..]) => key.extend(path),
-            Subject::File(file) if self.flags & MAY_NAME_DESCRIPTOR != 0 => {
-                key.extend([0; 4]);
-                key.extend([file.device, file.inode, file.links].map(u64::to_ne_bytes).concat());
-                if file.links == 0 {
-                    let rights = [libc::S_IFREG | file.mode, file.owner, file.group];
-                    key.extend(rights.map(u32::to_ne_bytes).concat());
+            Subject::File(stat) if self.flags & MAY_NAME_DESCRIPTOR != 0 => {
+                let field = |at: usize, length: usize| &stat[at..at + length];
+                // The lower half, where it is a whole word.
+                let links = field(offset_of!(libc::stat, st_nlink), 4);
+                key.extend([&[0; 4], field(0, 16), links, &[0; 4]].concat());
+                if links == [0; 4] {
+                    key.extend(field(offset_of!(libc::stat, st_mode), 4));
+                    key.extend(field(offset_of!(libc::stat, st_uid), 8));
+                } else if self.flags & IS_FCNTL == 0 {
+                    key.extend(field(SIZE_AT, SIZE_AND_TIMES));
                 }
             }
             _ => return None,

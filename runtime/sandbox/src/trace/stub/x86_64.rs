@@ -54,20 +54,25 @@ pub fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
     tracee.position().map(Stub::holds)
 }
 
-pub fn back_out(tracee: Tracee) -> nix::Result<()> {
+pub fn back_out(tracee: Tracee) -> nix::Result<bool> {
     let mut it = ptrace::getregs(tracee.0)?;
+    let mut opened = None;
     if !Stub::holds(it.rip) {
-        let Some(site) = site_before(tracee, it.rip) else { return Ok(()) };
+        let Some(site) = site_before(tracee, it.rip) else { return Ok(false) };
         it.rip = site;
     } else if it.rip < BASE + ALL_SAVED {
         it.rip = it.r11;
     } else {
         let mut saved = [[0; 8]; 10];
         tracee.read(it.rsp - SAVED_BELOW, saved.as_flattened_mut())?;
-        [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] =
-            saved.map(u64::from_ne_bytes);
+        let saved = saved.map(u64::from_ne_bytes);
+        opened = code::opened(it.rip - BASE, it.rax, &saved);
+        [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] = saved;
     }
-    ptrace::setregs(tracee.0, it)
+    if let Some(descriptor) = opened {
+        (it.rax, it.rip) = (descriptor, it.rip + CALL.len() as u64);
+    }
+    ptrace::setregs(tracee.0, it).map(|()| opened.is_some())
 }
 
 /// `displaced; lea r11, [the syscall]; mov rcx, the stub; jmp rcx`. A call destroys both registers.

@@ -65,7 +65,8 @@ toolahead_stub:
     jnz .Lpath
     jmp .Lfind
 
-    # The key has its device, inode and link count; with no link, its mode, owner and group too.
+    # The key has its device, inode and link count. With no link, its mode, owner and group follow;
+    # otherwise its size and times, unless the call is a lock.
 .Ldescriptor:
     test byte ptr [rbx], {MAY_NAME_DESCRIPTOR}
     jz .Lreturn
@@ -82,14 +83,20 @@ toolahead_stub:
     test rax, rax
     jnz .Lreturn
     mov [rsp + .Lkey + 12], eax
-    mov edx, 16 + 24
-    cmp qword ptr [rsi + 16], 0
-    jne .Lidentified
-    mov edx, 16 + 36
-.Lidentified:
     lea rdi, [rsp + .Lkey + 16]
     mov ecx, 5
     rep movsq
+    mov edx, 16 + 36
+    cmp qword ptr [rsp + .Lresult + 16], 0
+    je .Lfind
+    mov edx, 16 + 24
+    test byte ptr [rbx], {IS_FCNTL}
+    jnz .Lfind
+    lea rsi, [rsp + .Lresult + {SIZE_AT}]
+    lea rdi, [rsp + .Lkey + 16 + 24]
+    mov ecx, {SIZE_AND_TIMES} / 8
+    rep movsq
+    add edx, {SIZE_AND_TIMES}
 
 .Lfind:
     mov qword ptr [rsp + .Lkey + rdx], 0
@@ -124,9 +131,13 @@ toolahead_stub:
     jb .Lcompare
 
     movsxd r9, dword ptr [r8 + 4]
+    cmp r9, {OPENS}
+    je .Lopen
     test r9, r9
     js .Lfail
     jnz .Lpass
+    cmp byte ptr [rbx + 5], 0
+    je .Lanswer
     # The entry's data goes over the start of the result, and that to the caller.
     lea rsi, [r8 + rdx + 8]
     lea rdi, [rsp + .Lresult]
@@ -151,6 +162,34 @@ toolahead_stub:
 .Lpassed:
     mov r9, rax
     jmp .Lanswer
+
+    # The entry's data is the device and the inode that the path must lead to.
+.Lopen:
+    lea r8, [r8 + rdx + 8]
+    mov eax, {SYS_openat}
+    mov rdi, [rsp + .Lsaved]
+    mov rsi, [rsp + .Lsaved + 8]
+    mov rdx, [rsp + .Lsaved + 16]
+    jmp .Lown_open
+.Lopened:
+    test rax, rax
+    js .Lreturn
+    mov r9, rax
+    mov edi, eax
+    lea rsi, [rsp + .Lresult]
+    mov eax, {SYS_fstat}
+    lea r10, [rip + .Lcheck]
+    jmp .Lown_call
+.Lcheck:
+    mov rcx, [r8]
+    xor rcx, [rsi]
+    or rax, rcx
+    mov rcx, [r8 + 8]
+    xor rcx, [rsi + 8]
+    or rax, rcx
+    jz .Lanswer
+    # The tracer takes the fault, and ends the run.
+    hlt
 
     # An open fails for lack of a descriptor first. So does this call, which then fails for its pointer.
 .Lfail:
@@ -188,6 +227,15 @@ toolahead_stub:
 .Lown_call:
     syscall
     jmp r10
+
+# And an open to read from here. That cannot be made twice, so the word that stood for no argument
+# tells the tracer of the descriptor.
+.org .Lbase + {AFTER_OWN_OPEN} - 2
+.Lown_open:
+    syscall
+    lea rcx, [rax + 1]
+    mov [rsp + .Lsaved + 8 * {NO_ARGUMENT}], rcx
+    jmp .Lopened
 
 # Runs before the loader, with every register zero. The tracer answers the open with the stub's file.
 toolahead_bootstrap:
