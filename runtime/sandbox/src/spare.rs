@@ -66,8 +66,12 @@ impl Footing {
         }
         meanwhile();
         stage.findings.record().renew_folders();
+        if stage.findings.changed_input().is_some() {
+            // What changes once may do so again, though no run reads it any more.
+            let _ = std::fs::remove_file(crate::folder::lookups_in(&stage.job.runtime_dir));
+            return false;
+        }
         changed_input(&self.paths, &[]).is_none()
-            && stage.findings.changed_input().is_none()
             && Layout::of(stage.job) == self.layout
             && !stage.findings.verdicts().cut_short
             && stage.clock.set(toolahead_fs::now()).is_ok()

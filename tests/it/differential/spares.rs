@@ -6,9 +6,14 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{T, prepare, python};
+use super::{T, learned, prepare, python};
 use crate::support::gate::{descendants, is_alive, parent_of};
 use crate::support::{Host, Play, differential, mounts, wait_for};
+
+/// Or the daemon would take the spare for a guess of its own.
+fn unwatched(host: &Host) -> Host {
+    host.with("TOOLAHEAD_MAX_WATCHES", 0)
+}
 
 /// The init of the spare, once that waits to be wanted.
 fn spare(play: &mut Play) -> Pid {
@@ -28,6 +33,11 @@ fn spare(play: &mut Play) -> Pid {
     init.unwrap()
 }
 
+fn waits_below(play: &Play, init: Option<Pid>) -> bool {
+    let mut above = std::iter::successors(play.gate.waiting().pop(), |pid| parent_of(*pid));
+    above.any(|pid| Some(pid) == init)
+}
+
 /// Plays a hit, `change`, and another hit, whose run must be the spare or not. The script has a `$GATE`.
 fn hits_again(play: &mut Play, call: &str, change: impl FnOnce(&mut Play), is_spare: bool) {
     play.ahead(call);
@@ -37,22 +47,21 @@ fn hits_again(play: &mut Play, call: &str, change: impl FnOnce(&mut Play), is_sp
     change(play);
     play.ahead_to_gate(call);
     play.with_toolahead(|play| {
-        let mut above = std::iter::successors(play.gate.waiting().pop(), |pid| parent_of(*pid));
-        assert_eq!(above.any(|pid| Some(pid) == init), is_spare, "whether the spare was used");
+        assert_eq!(waits_below(play, init), is_spare, "whether the spare was used");
     });
     play.settle();
     play.hit(call);
 }
 
 fn after(host: &Host, setup: &str, script: &str, change: &str, is_spare: bool) {
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(play, setup, &format!("{script}\n$GATE"));
         hits_again(play, T, |play| drop(play.sh(change)), is_spare);
     });
 }
 
 fn it_sees_the_edits_since_it_was_set_up(host: &Host) {
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         let script = "$GATE; cat a b ../c 2>&1; ls . ..; stat -c %Y .";
         prepare(play, "mkdir sub; echo 1 | tee sub/a c; touch -d @1000 sub", script);
         let edits = "echo 2 > sub/new; mv sub/new sub/a; echo 3 > sub/b; rm c; touch -d @2000 sub";
@@ -60,10 +69,27 @@ fn it_sees_the_edits_since_it_was_set_up(host: &Host) {
     });
 }
 
+fn a_guess_takes_it(host: &Host) {
+    learned(host, "cat a; $GATE; true", |play| {
+        play.sh("echo 1 > a");
+        play.think();
+        play.hit(T);
+        let mut init = None;
+        play.with_toolahead(|play| init = Some(spare(play)));
+        play.sh("echo 2 > a");
+        play.with_toolahead(|play| {
+            play.gate.wait_reached();
+            assert!(waits_below(play, init));
+        });
+        play.settle();
+        play.hit(T);
+    });
+}
+
 fn its_command_is_no_older_than_its_run(host: &Host) {
     let script = "#!/bin/bash
 read -ra own < /proc/$$/stat; $GATE; test -e since && echo $((own[21] >= $(cat since)))";
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(play, "", script);
         play.vary_contents("since");
         let mark = "sleep 0.03; cut -d ' ' -f 22 /proc/self/stat > since";
@@ -89,7 +115,7 @@ folder, before = os.path.abspath('node_modules'), waits()
 print(sum(os.path.exists(f'{folder}/{number}') for number in range(400)))
 assert waits() - before < 100 or not os.path.exists('again')
 subprocess.run('$GATE', shell=True)";
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(
             play,
             "mkdir node_modules; cd node_modules; seq 200 | xargs touch",
@@ -100,7 +126,7 @@ subprocess.run('$GATE', shell=True)";
 }
 
 fn its_folder_is_replaced(host: &Host) {
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(play, "mkdir sub; echo 1 > sub/a", "$GATE; cat a");
         let replace = "mv sub old; mkdir sub; echo 2 > sub/a";
         hits_again(play, "cd sub && @ ../t.sh", |play| drop(play.sh(replace)), false);
@@ -113,7 +139,7 @@ fn a_secret_comes_or_is_replaced(host: &Host) {
 }
 
 fn the_call_is_another(host: &Host) {
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(play, "", "$GATE; echo $MODE");
         play.set("MODE", "old");
         hits_again(play, T, |play| play.set("MODE", "new"), false);
@@ -121,7 +147,7 @@ fn the_call_is_another(host: &Host) {
 }
 
 fn it_was_killed(host: &Host) {
-    differential(host, |play| {
+    differential(&unwatched(host), |play| {
         prepare(play, "", "$GATE");
         let end = |play: &mut Play| {
             let init = spare(play);
@@ -134,6 +160,7 @@ fn it_was_killed(host: &Host) {
 
 on_hosts!(overlay [overlay_user, overlay] []
     it_sees_the_edits_since_it_was_set_up,
+    a_guess_takes_it,
     its_command_is_no_older_than_its_run,
     what_was_looked_up_beforehand_has_changed,
     first_looks_at_installed_files_stay_in_the_process,
@@ -146,7 +173,7 @@ on_hosts!(overlay [overlay_user, overlay] []
 #[test]
 fn it_gives_up_its_view_when_something_is_mounted() {
     mounts::make_private();
-    differential(&Host::default(), |play| {
+    differential(&unwatched(&Host::default()), |play| {
         prepare(play, "", "$GATE");
         let disk = tempfile::tempdir().unwrap();
         let plug_in = |play: &mut Play| {
