@@ -136,6 +136,6 @@ impl Stop<'_> {
     }
 }
 
-fn command_line(process: i32) -> CommandLine {
+pub(super) fn command_line(process: i32) -> CommandLine {
     CommandLine::new(&fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default())
 }

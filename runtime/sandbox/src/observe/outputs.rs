@@ -1,13 +1,13 @@
 //! What a run does with its stdout and stderr that depends on whether they are pipes or files.
 
-use std::fs;
 use std::path::Path;
 
 use procfs::FromRead;
 use procfs::process::{MMapPath, MemoryMaps, Process, StatFlags};
 use toolahead_model::Taint;
-use toolahead_profiles::{CommandLine, Runtime};
+use toolahead_profiles::Runtime;
 
+use super::helpers::command_line;
 use super::stop::{Decision, Stop};
 use crate::elf::is_libc;
 use crate::trace::{Layout, OutputCall};
@@ -93,7 +93,7 @@ impl Stop<'_> {
 
     fn runtime(&self) -> Option<&'static Runtime> {
         let program = self.scene.link_of(self.call.tracee, "exe").ok()?;
-        let command = fs::read(format!("/proc/{}/cmdline", self.call.tracee.0)).ok()?;
-        Runtime::of(program.file_name()?.as_encoded_bytes(), &CommandLine::new(&command))
+        let command = command_line(self.call.tracee.0.as_raw());
+        Runtime::of(program.file_name()?.as_encoded_bytes(), &command)
     }
 }

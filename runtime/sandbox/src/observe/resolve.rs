@@ -133,8 +133,7 @@ impl Stop<'_> {
 
     /// The path in the target of one of /proc's links, if it still leads to the file.
     pub(super) fn file_behind(&mut self, target: PathBuf) -> Option<PathBuf> {
-        let removed = target.as_os_str().as_bytes().strip_suffix(b" (deleted)");
-        let removed = removed.map(|path| PathBuf::from(OsStr::from_bytes(path)));
+        let removed = former_path(&target).map(Path::to_owned);
         let named = self.scene.named_file(target);
         // An overlay cannot copy up a file that has lost its name.
         if let (None, Some(path), Operation::Open(..) | Operation::Modify(..)) =
@@ -142,7 +141,7 @@ impl Stop<'_> {
             && let id = self.record.at(&path)
             && self.record[id].live_kind() == Some(FileKind::File)
         {
-            self.taint(Taint::Hole(format!("it used {} after removing it", path.display())));
+            self.taint(used_after_removal(&path));
         }
         named
     }
@@ -315,6 +314,15 @@ fn is_guarded(stamp: &Stamp) -> bool {
     let rights = stamp.mode >> if stamp.owner == 0 { 6 } else { 0 };
     let needed = if stamp.is_folder() || stamp.mode & 0o111 != 0 { 0o5 } else { 0o4 };
     rights & needed != needed
+}
+
+/// The path in the target of one of /proc's links, if it says that the file has lost it.
+pub(super) fn former_path(target: &Path) -> Option<&Path> {
+    target.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes).map(Path::new)
+}
+
+pub(super) fn used_after_removal(path: &Path) -> Taint {
+    Taint::Hole(format!("it used {} after removing it", path.display()))
 }
 
 fn joined(start: PathBuf, rest: &[u8]) -> Vec<u8> {

@@ -17,6 +17,7 @@ use super::helpers::Helpers;
 use super::ipc::Objects;
 use super::listing::Listings;
 use super::outputs::Question;
+use super::resolve::former_path;
 use super::settings::Settings;
 use super::sight::Sight;
 use super::sweeps::Sweeps;
@@ -118,7 +119,7 @@ impl<'a> Scene<'a> {
 
     /// The path in the target of one of /proc's links, if it still leads to the file.
     pub fn named_file(&self, target: PathBuf) -> Option<PathBuf> {
-        let removed = target.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")
+        let removed = former_path(&target).is_some()
             && self.sight.locate(&target).symlink_metadata().is_err();
         self.sight.seen_as((target.is_absolute() && !removed).then_some(target)?)
     }

@@ -3,9 +3,7 @@
 //! A view has devices of its own, a copy has another inode, ctime and link count than its original,
 //! and a user namespace shows other users as `nobody`. The run is told what a real run would be.
 
-use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::NixPath;
@@ -17,6 +15,7 @@ use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, ROOT, Read};
 
 use super::outputs::Question;
+use super::resolve::{former_path, used_after_removal};
 use super::stop::{Decision, Stop, Target};
 use crate::trace::{Answer, Follow, Layout, PathArgument};
 
@@ -233,8 +232,8 @@ impl Stop<'_> {
 
     /// Once a live file has been both copied and removed, nothing ties the copy to it any more.
     fn check_removed(&self, shown: Stamp, is_live: bool) {
-        let link = self.nameless.as_ref().map_or(&[][..], |it| it.as_os_str().as_bytes());
-        let path = Path::new(OsStr::from_bytes(link.strip_suffix(b" (deleted)").unwrap_or(link)));
+        let Some(link) = &self.nameless else { return };
+        let path = former_path(link).unwrap_or(link);
         let path = self.scene.sight.unmapped(path).unwrap_or_else(|| path.to_owned());
         let id = path.iter().skip(1).try_fold(ROOT, |id, name| self.record[id].child(name));
         let Some(id) = id.filter(|id| self.record[*id].class() == Class::Exact) else { return };
@@ -243,7 +242,7 @@ impl Stop<'_> {
             false => live.kind == FileKind::File && live.inode != shown.inode,
         };
         if self.record[id].live().is_some_and(is_parted) {
-            self.taint(Taint::Hole(format!("it used {} after removing it", path.display())));
+            self.taint(used_after_removal(&path));
         }
     }
 

@@ -8,9 +8,11 @@ mod served;
 mod sight;
 mod upper;
 
+use std::fs::File;
 use std::io;
+use std::thread::{self, JoinHandle};
 
-use toolahead_model::Output;
+use toolahead_model::{Output, ViewKind};
 use toolahead_record::Changed;
 
 use self::mounts::Mounts;
@@ -24,11 +26,20 @@ use crate::stage::{Executed, Stage};
 pub struct Overlay {
     mounts: Mounts,
     served: Vec<Served>,
+    /// Lets go of the namespaces. That waits for the kernel, so it goes on while the changes are read.
+    leaving: Option<JoinHandle<()>>,
 }
 
 impl Overlay {
     pub fn plan(stage: &Stage) -> Self {
-        Self { mounts: Mounts::plan(stage), served: Vec::new() }
+        Self { mounts: Mounts::plan(stage), served: Vec::new(), leaving: None }
+    }
+}
+
+impl Drop for Overlay {
+    /// Another run may follow, whose supervisor must have one thread.
+    fn drop(&mut self) {
+        self.leaving.take().map(JoinHandle::join);
     }
 }
 
@@ -36,6 +47,9 @@ impl View for Overlay {
     fn execute(&mut self, stage: &Stage) -> Result<Option<Executed>, Failure> {
         let (launch, processes) = Launch::new(stage, &self.mounts)?;
         let inside = Inside::open(&processes, &self.mounts).step("look into the view")?;
+        // Our own overlay has all of a run's writes only once it is unmounted.
+        let namespaces = (stage.job.host.view == ViewKind::Overlay)
+            .then(|| ["ns/mnt", "ns/ipc"].map(|name| File::open(processes.file(name))));
         let mut observer = launch.observer(stage, &inside, &processes);
         let executed = launch.follow(stage, &processes, &mut observer, |init| {
             self.served = served::serve(&self.mounts.roots, stage.secrets, init)
@@ -45,6 +59,7 @@ impl View for Overlay {
             );
             Ok(())
         })?;
+        self.leaving = thread::Builder::new().spawn(|| drop(namespaces)).ok();
         Ok(executed.map(|executed| Executed { sockets: observer.finish(), ..executed }))
     }
 
