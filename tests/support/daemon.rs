@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use toolahead_model::{Reply, Request};
+use toolahead_store::{Door, Project};
 
 use super::process::holds_within;
 use super::{Process, Ran, Run, World, binary, wait_for};
@@ -78,10 +80,19 @@ impl World {
         daemon
     }
 
-    /// `toolahead status --json`.
+    /// What `toolahead status --json` prints. Tests poll it, so a daemon at the usual place is
+    /// asked directly, which spares starting a program.
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.toolahead(&["status", "--json"]).ok()).unwrap()
+        let directly = || {
+            let project = Project::with_home(&self.workspace(), self.home().join(".toolahead"));
+            let socket = Door::of(&project.ok()?).socket();
+            let mut daemon = toolahead_client::Daemon::at(&socket, Duration::from_secs(5)).ok()?;
+            let Ok(Reply::Stats(json)) = daemon.ask(&Request::Stats) else { return None };
+            Some(json)
+        };
+        let json = directly().unwrap_or_else(|| self.toolahead(&["status", "--json"]).ok());
+        serde_json::from_str(&json).unwrap()
     }
 
     /// A counter of `stats`, such as `hits`.

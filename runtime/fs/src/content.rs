@@ -119,6 +119,9 @@ pub fn restore_holes(original: &File, copy: &File) -> io::Result<()> {
         }
         punch(copy, range)?;
     }
+    // Reading has cached the holes in large pages, and a store through a mapping would fill a whole one.
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(copy, 0, None, rustix::fs::Advice::DontNeed)?;
     copy.set_modified(mtime)
 }
 

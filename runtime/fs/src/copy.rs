@@ -66,7 +66,7 @@ pub fn copy_meta(original: &Pinned, copy: &Pinned) -> io::Result<()> {
     copy_times(original, copy)
 }
 
-fn copy_times(original: &Pinned, copy: &Pinned) -> io::Result<()> {
+pub fn copy_times(original: &Pinned, copy: &Pinned) -> io::Result<()> {
     let (atime, mtime) = times_of(&File::from(original.as_fd().try_clone_to_owned()?).metadata()?);
     copy.set_times(Some(atime), Some(mtime))
 }

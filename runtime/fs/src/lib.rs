@@ -21,7 +21,7 @@ pub use content::{
     checksum, copy_range, differing_ranges, has_hole_after_data, has_holes, has_reserved_space,
     open_to_read, read_range, restore_holes,
 };
-pub use copy::{copy, copy_content, copy_meta};
+pub use copy::{copy, copy_content, copy_meta, copy_times};
 #[cfg(target_os = "linux")]
 pub use entries::{Entry, entries, sort_as_listed};
 pub use folders::{Folders, list, real_path, remove_tree};

@@ -8,7 +8,7 @@ use toolahead_profiles::{Class, Mark};
 
 use crate::chain::Operation;
 use crate::inodes::Aspect;
-use crate::node::NodeId;
+use crate::node::{Node, NodeId};
 use crate::record::Record;
 
 /// Files up to this size are hashed where their stamp may not follow their content.
@@ -78,19 +78,19 @@ impl Record {
         }
     }
 
-    /// Takes the times of the live folders again, where the run has not been shown them yet.
-    pub fn renew_folders(&mut self) {
-        for id in self.ids() {
-            let node = self.node(id);
-            if let Input { path, seen: Seen::Present { stamp, folder: Some(_), .. } } =
-                &mut node.input
-                && !node.shown
-                && let Ok(Some(now)) = fs::stamp(path)
-                && now.lasting() == stamp.lasting()
-            {
-                *stamp = now;
+    /// Takes the times of the live folders again. Says whether those that the run has been shown still hold.
+    pub fn renew_folders(&mut self) -> bool {
+        self.ids().all(|id| {
+            let Node { input: Input { path, seen }, shown, .. } = self.node(id);
+            let Seen::Present { stamp, folder: Some(_), .. } = seen else { return true };
+            match fs::stamp(path) {
+                Ok(Some(now)) if !*shown && now.lasting() == stamp.lasting() => {
+                    *stamp = now;
+                    true
+                }
+                now => now.is_ok_and(|now| now == Some(*stamp)),
             }
-        }
+        })
     }
 
     /// Whether the run has begun to list the folder before.
@@ -155,7 +155,7 @@ impl Record {
     }
 
     /// Whether the folder's mtime is just the time of day.
-    pub(crate) fn is_undated(&self, id: NodeId) -> bool {
+    pub fn is_undated(&self, id: NodeId) -> bool {
         let (path, places) = (self[id].path(), &self.profile.places);
         let mut anchors = [&places.workspace].into_iter().chain(&places.homes).chain(&places.temps);
         // Only the workspace's own entries hold inside it, wherever it lies.

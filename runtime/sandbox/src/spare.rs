@@ -65,8 +65,8 @@ impl Footing {
             return false;
         }
         meanwhile();
-        stage.findings.record().renew_folders();
-        if stage.findings.changed_input().is_some() {
+        let are_renewed = stage.findings.record().renew_folders();
+        if !are_renewed || stage.findings.changed_input().is_some() {
             // What changes once may do so again, though no run reads it any more.
             let _ = std::fs::remove_file(crate::folder::lookups_in(&stage.job.runtime_dir));
             return false;

@@ -125,6 +125,37 @@ subprocess.run('$GATE', shell=True)";
     });
 }
 
+fn a_folder_is_changed_but_for_its_mtime(host: &Host) {
+    let (setup, script) = ("mkdir -p node_modules/p", "stat -c %h $PWD/node_modules/p");
+    let change = "cd node_modules; touch -r p ../then; mkdir p/new; touch -r ../then p";
+    after(host, setup, script, change, false);
+}
+
+fn the_top_of_an_overlay_has_its_present_times(host: &Host) {
+    let script = "stat -c %h ~; touch -a .; stat -c %Y .";
+    differential(&unwatched(host), |play| {
+        prepare(play, "touch -d @1000 .", &format!("{script}; $GATE"));
+        play.allow(T);
+        play.sh("touch -d @1000 .");
+        hits_again(play, T, |play| drop(play.sh("mkdir ~/new; touch -d @2000 .")), true);
+    });
+}
+
+fn a_path_that_is_no_longer_read_costs_one_miss(host: &Host) {
+    differential(&unwatched(host), |play| {
+        prepare(play, "mkdir node_modules; touch node_modules/old", "cat $PWD/node_modules/old");
+        play.ahead(T);
+        play.hit(T);
+        prepare(play, "", "true");
+        for hits in [false, true] {
+            play.with_toolahead(|play| _ = spare(play));
+            play.ahead(T);
+            play.sh("echo more >> node_modules/old");
+            play.hit_if(hits, T);
+        }
+    });
+}
+
 fn its_folder_is_replaced(host: &Host) {
     differential(&unwatched(host), |play| {
         prepare(play, "mkdir sub; echo 1 > sub/a", "$GATE; cat a");
@@ -164,6 +195,9 @@ on_hosts!(overlay [overlay_user, overlay] []
     its_command_is_no_older_than_its_run,
     what_was_looked_up_beforehand_has_changed,
     first_looks_at_installed_files_stay_in_the_process,
+    a_folder_is_changed_but_for_its_mtime,
+    the_top_of_an_overlay_has_its_present_times,
+    a_path_that_is_no_longer_read_costs_one_miss,
     its_folder_is_replaced,
     a_secret_comes_or_is_replaced,
     the_call_is_another,

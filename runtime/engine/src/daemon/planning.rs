@@ -39,6 +39,7 @@ impl Engine {
             run.policy.paths() != policy.paths()
                 || policy.admit_check(&run.check, isolation).ahead().is_err()
         });
+        self.end_spares();
         self.predictor.retry_demoted();
         for (_, line) in policy.approved() {
             for (check, _) in self.segments(line, self.project.workspace()) {

@@ -34,8 +34,9 @@ impl Engine {
         }
         self.discard_spare();
         let Ok(sandbox) = &self.options.sandbox else { return };
-        if is_used {
-            sandbox.keep_lookups(Some(&run.control));
+        // What spoiled a claim may be a path that the command no longer uses.
+        if fate != Fate::Superseded {
+            sandbox.keep_lookups(is_used.then_some(&run.control));
         }
         let next = self.call_for(&run.check).filter(|_| run.purpose == Purpose::Guess);
         self.spares = Spares {

@@ -69,6 +69,7 @@ fn is_settled(record: &Record, id: NodeId) -> bool {
     let mut unsettled = places.temps.iter().chain([&places.workspace]).chain(&places.git_dir);
     !node.is_touched()
         && !node.is_busy()
+        && !(node.live_kind() == Some(FileKind::Directory) && record.is_undated(id))
         && record.lineage(id).all(|it| record[it].helper_path().is_none())
         && match node.class() {
             Class::ReadOnly => true,

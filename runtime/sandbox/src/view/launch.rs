@@ -67,13 +67,14 @@ impl Launch {
         Observer::new(Scene::new(stage, sight, processes.init, outputs, self.stub.clone()))
     }
 
-    /// `assist` does the supervisor's part while init builds the view.
+    /// `assist` does the supervisor's part while init builds the view, and `refresh` when a spare's is wanted.
     pub fn follow(
         mut self,
         stage: &Stage,
         processes: &Processes,
         handler: &mut dyn Handler,
         assist: impl FnOnce(&UnixStream) -> Result<(), Failure>,
+        refresh: impl FnOnce(),
     ) -> Result<Option<Executed>, Failure> {
         let Stage { findings, orders, .. } = *stage;
         let stub = self.stub.as_deref();
@@ -84,7 +85,11 @@ impl Launch {
         if let Some(footing) = stage.footing {
             tracer.prepare();
             // The command's `execve` waits for the tracer, and so for the verdict.
-            if !footing.holds_when_wanted(stage, || drop(self.start.write_all(&[0]))) {
+            let meanwhile = || {
+                let _ = self.start.write_all(&[0]);
+                refresh();
+            };
+            if !footing.holds_when_wanted(stage, meanwhile) {
                 tracer.abandon();
                 return Ok(None);
             }

@@ -10,12 +10,14 @@ mod upper;
 
 use std::fs::File;
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::thread::{self, JoinHandle};
 
 use toolahead_model::{Output, ViewKind};
 use toolahead_record::Changed;
 
 use self::mounts::Mounts;
+use self::roots::Root;
 use self::sight::Inside;
 use super::fuse::Served;
 use super::interface::View;
@@ -51,14 +53,16 @@ impl View for Overlay {
         let namespaces = (stage.job.host.view == ViewKind::Overlay)
             .then(|| ["ns/mnt", "ns/ipc"].map(|name| File::open(processes.file(name))));
         let mut observer = launch.observer(stage, &inside, &processes);
-        let executed = launch.follow(stage, &processes, &mut observer, |init| {
+        let assist = |init: &UnixStream| {
             self.served = served::serve(&self.mounts.roots, stage.secrets, init)
                 .step("serve the FUSE overlay")?;
             inside.note_fuse(
                 self.served.iter().map(|it| it.with_layer(|layer| layer.live().to_owned())),
             );
             Ok(())
-        })?;
+        };
+        let refresh = || self.mounts.roots.iter().for_each(Root::take_on_times);
+        let executed = launch.follow(stage, &processes, &mut observer, assist, refresh)?;
         self.leaving = thread::Builder::new().spawn(|| drop(namespaces)).ok();
         Ok(executed.map(|executed| Executed { sockets: observer.finish(), ..executed }))
     }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{getegid, geteuid};
+use toolahead_fs::Pinned;
 use toolahead_model::ViewKind;
 use toolahead_profiles::Profile;
 
@@ -20,6 +21,13 @@ pub struct Root {
 }
 
 impl Root {
+    /// The top of an overlay has the times of its upper folder, if it is mounted.
+    pub fn take_on_times(&self) {
+        if let (Ok(upper), Ok(lower)) = (Pinned::at(&self.upper), Pinned::at(&self.lower)) {
+            let _ = toolahead_fs::copy_times(&lower, &upper);
+        }
+    }
+
     /// Takes the place of `upper` where the root gets our own overlay.
     pub fn fuse_upper(&self) -> PathBuf {
         self.upper.with_extension("fuse")

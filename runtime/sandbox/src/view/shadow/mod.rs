@@ -38,7 +38,7 @@ impl View for Shadowed {
         let (launch, processes) = Launch::new(stage, &self.0)?;
         let observer = launch.observer(stage, &self.0, &processes);
         let mut redirects = Redirects::new(observer, &self.0, &processes, &stage.job.host);
-        let executed = launch.follow(stage, &processes, &mut redirects, |_| Ok(()))?;
+        let executed = launch.follow(stage, &processes, &mut redirects, |_| Ok(()), || ())?;
         Ok(executed.map(|executed| Executed { sockets: redirects.finish(), ..executed }))
     }
 
