@@ -128,6 +128,13 @@ NPM = Suite(
     "minimist 1.2.8", "npm test", "index.js", "void {};", partial(fetch_with_tape, "minimist@1.2.8")
 )
 MYPY = replace(PYTEST, command="mypy --follow-imports=silent sqlparse/formatter.py")
+MYPY_STRICT = Suite(
+    "packaging 24.2",
+    "mypy --no-warn-unused-ignores src/packaging",
+    "src/packaging/version.py",
+    "EDIT_{} = 0",
+    partial(fetch_from_pypi, "packaging", "24.2"),
+)
 VITEST = Suite(
     "zod 3.25.76", "vitest run v3/tests/a v3/tests/s", "src/v3/types.ts", "void {};", fetch_zod
 )

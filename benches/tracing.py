@@ -10,10 +10,10 @@ from functools import partial
 
 from contenders import BINARY, Daemon, Place, scratch_place, toolahead
 from figures import OURS, WITHOUT, Row, alternate, bounded_ratio, seconds
-from suites import CARGO, GO, MYPY, PYTEST, RIPGREP, TSC, VITEST, Suite
+from suites import CARGO, GO, MYPY, MYPY_STRICT, PYTEST, RIPGREP, TSC, VITEST, Suite
 
 # The most that each may take traced, against bare.
-SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, GO: 1.3, CARGO: 1.3}
+SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, MYPY_STRICT: 1.3, GO: 1.3, CARGO: 1.3}
 SHORT_LEAD = 0.3
 
 # Mostly computes, but also looks at enough files for tracing to slow it by more than the lead.

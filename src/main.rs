@@ -49,7 +49,7 @@ enum Command {
     Relay(commands::relay::Command),
 }
 
-/// The forms that the agent waits for at each call, for which building clap's parser takes too long.
+/// The forms that come with each call or edit, for which building clap's parser takes too long.
 fn frequent_command(arguments: &[OsString]) -> Option<Command> {
     let words: Vec<&str> = arguments.iter().take(3).map(|it| it.to_str().unwrap_or("")).collect();
     match words[..] {
@@ -59,6 +59,14 @@ fn frequent_command(arguments: &[OsString]) -> Option<Command> {
             shim: false,
             command: arguments[2..].to_vec(),
         })),
+        ["ahead", "--wait", "--"] | ["ahead", "--", _] => {
+            let wait = words[1] == "--wait";
+            let command =
+                arguments[2 + usize::from(wait)..].iter().map(|it| it.to_str().map(Into::into));
+            let command = command.collect::<Option<Vec<String>>>().filter(|it| !it.is_empty())?;
+            let workspace = Default::default();
+            Some(Command::Runs(commands::runs::Command::Ahead { workspace, wait, command }))
+        }
         ["hook", agent] | ["hook", agent, "--global" | "--plugin"] if !agent.starts_with('-') => {
             let words = words[1..].iter().map(|word| (*word).to_owned()).collect();
             Some(Command::Agents(commands::agents::Command::Hook { words }))

@@ -199,7 +199,10 @@ fn bind<'a, C: Copy + PartialEq>(
         for start in starts {
             let base = resolve(&start.join(literal.trim_matches('/')));
             let entry = Entry { class, base, glob: glob.trim_end_matches('/').to_owned() };
-            if !entries.contains(&entry) {
+            // By bytes first, since `Path` is slow to compare.
+            let is_same =
+                |it: &Entry<C>| it.base.as_os_str() == entry.base.as_os_str() && *it == entry;
+            if !entries.iter().any(is_same) {
                 entries.push(entry);
             }
         }

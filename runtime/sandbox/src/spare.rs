@@ -48,7 +48,8 @@ impl Footing {
         let ends = (roots.chain(secrets.iter().map(AsRef::as_ref)))
             .chain(layout.foreseen.iter().filter_map(|it| it.path.parent()))
             .chain(profile.places.homes.iter().chain([&job.call.cwd]).map(AsRef::as_ref));
-        let paths: BTreeSet<&Path> = ends.flat_map(Path::ancestors).collect();
+        let mut paths: BTreeSet<&Path> = ends.flat_map(Path::ancestors).collect();
+        paths.retain(|path| path.parent().is_none_or(Path::exists));
         let input = |path: &Path| Ok(Input { seen: observe(path)?, path: path.to_owned() });
         let paths = paths.into_iter().map(input).collect::<std::io::Result<_>>();
         let paths = paths.step("look at the view's folders")?;

@@ -5,16 +5,17 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
 
 use nix::unistd::Pid;
 use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
-use toolahead_model::{FileKind, wire};
+use toolahead_model::{FileKind, Location, wire};
 use toolahead_profiles::{Class, Mark};
 use toolahead_record::{NodeId, QuickMap, Record};
 
+use super::scene::Scene;
 use super::stop::{Stop, Walk};
+use crate::folder::lookups_in;
 use crate::trace::{Lane, Shape, Stopped, SystemCall, Table, Tracee};
 
 const MOST_LOOKUPS: usize = 20_000;
@@ -37,6 +38,8 @@ pub struct Earlier {
     lookups: Vec<Lookup>,
     /// The number and the arguments of the call by which it took the status of open files.
     fstat: Option<(u64, [u64; 6])>,
+    /// Those that were patched for the stub.
+    libraries: Vec<Location>,
 }
 
 impl Lookups {
@@ -55,11 +58,14 @@ impl Lookups {
         }
     }
 
-    pub fn save(self, file: &Path, record: &Record, fstat: Option<SystemCall>) -> io::Result<()> {
+    pub fn save(self, scene: &Scene) -> io::Result<()> {
+        let record = &scene.stage.findings.record();
         let settled = self.0.into_iter().filter(|(_, id)| is_settled(record, *id));
         let lookups = settled.map(|(lookup, _)| lookup).collect();
-        let fstat = fstat.map(|it| (it.number, it.arguments));
-        fs::write(file, wire::encode(&Earlier { lookups, fstat })?)
+        let fstat = scene.last_fstat.get().map(|it| (it.number, it.arguments));
+        let libraries = scene.stub.iter().flat_map(|stub| stub.libraries.borrow().paths());
+        let earlier = Earlier { lookups, fstat, libraries: libraries.map(Location).collect() };
+        fs::write(lookups_in(scene.stage.run_folder()), wire::encode(&earlier)?)
     }
 }
 
@@ -82,13 +88,20 @@ fn is_settled(record: &Record, id: NodeId) -> bool {
 }
 
 impl Earlier {
-    /// Without them a run is only slower.
-    pub fn load(file: &Path) -> Self {
-        fs::read(file).and_then(|bytes| wire::receive(&mut &bytes[..])).unwrap_or_default()
-    }
-
-    pub fn fstat(&self) -> Option<SystemCall> {
-        self.fstat.map(|(number, arguments)| SystemCall { number, arguments })
+    /// Gives the scene what is no call. Without the file a run is only slower.
+    pub fn load_into(scene: &Scene) -> Self {
+        let bytes = fs::read(lookups_in(&scene.stage.job.runtime_dir));
+        let mut earlier: Self =
+            bytes.and_then(|it| wire::receive(&mut &it[..])).unwrap_or_default();
+        scene
+            .last_fstat
+            .set(earlier.fstat.map(|(number, arguments)| SystemCall { number, arguments }));
+        if let Some(stub) = &scene.stub {
+            for Location(library) in earlier.libraries.drain(..) {
+                stub.libraries.borrow_mut().plan_ahead(library, scene.stage.findings);
+            }
+        }
+        earlier
     }
 
     /// Has `decide` see each as a call of this very process.

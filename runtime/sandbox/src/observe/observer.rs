@@ -13,7 +13,6 @@ use super::lookups::{Earlier, Lookups};
 use super::network::Network;
 use super::scene::Scene;
 use super::stop::{Decision, Pending, Stop};
-use crate::folder::lookups_in;
 use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Table, Tracee};
 
 pub struct Observer<'a> {
@@ -30,9 +29,8 @@ impl<'a> Observer<'a> {
     }
 
     pub fn finish(self) -> Sockets {
-        let (stage, findings) = (self.scene.stage, self.scene.stage.findings);
-        let file = lookups_in(stage.run_folder());
-        let _ = self.lookups.save(&file, &findings.record(), self.scene.last_fstat.get());
+        let findings = self.scene.stage.findings;
+        let _ = self.lookups.save(&self.scene);
         self.scene.ipc.borrow().leftover().into_iter().for_each(|taint| findings.taint(taint));
         self.scene.settings.take().finish(findings);
         self.scene.sweeps.take().finish(&mut findings.record());
@@ -116,8 +114,7 @@ impl<'a> Observer<'a> {
 
 impl Handler for Observer<'_> {
     fn prepare(&mut self, table: &Table) {
-        let earlier = Earlier::load(&lookups_in(&self.scene.stage.job.runtime_dir));
-        self.scene.last_fstat.set(earlier.fstat());
+        let earlier = Earlier::load_into(&self.scene);
         self.scene.is_preparing.set(true);
         earlier.make_again(table, |call| drop(self.decide(call)));
         self.scene.is_preparing.set(false);

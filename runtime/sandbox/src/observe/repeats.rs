@@ -66,10 +66,11 @@ impl<'a> Stop<'a> {
     }
 
     /// Lets the stub open the input at `id` itself. It ends the run if the path has come to lead
-    /// elsewhere, which only a run ahead can bear.
+    /// elsewhere, so not in a run whose inputs may change under it.
     pub(super) fn repeat_open(&self, id: NodeId, shown: &Statx) {
         let job = self.scene.stage.job;
-        if (job.host.view, job.kind) == (ViewKind::Overlay, RunKind::Ahead)
+        if job.host.view == ViewKind::Overlay
+            && !matches!(job.kind, RunKind::Confined | RunKind::WarmUp)
             && self.call.number == libc::SYS_openat as u64
             && self.open_flags & libc::O_CREAT == 0
         {

@@ -75,13 +75,48 @@ impl Libraries {
                 && is_it(&path, map.address.0..map.address.1);
             is_wanted.then_some((map.address.0.checked_sub(map.offset)?, path))
         })?;
-        let patch = self.known.entry(path).or_insert_with_key(|path| {
+        Some((base, self.plan(path, findings)?))
+    }
+
+    /// Those that have been patched.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.known
+            .iter()
+            .filter(|(_, patch)| patch.is_some())
+            .map(|(path, _)| path.clone())
+            .collect()
+    }
+
+    pub fn plan_ahead(&mut self, library: PathBuf, findings: &Findings) {
+        // As an input, it cannot become another library unseen.
+        findings.record().at(&library);
+        self.plan(library, findings);
+    }
+
+    fn plan(&mut self, library: PathBuf, findings: &Findings) -> Option<&Patch> {
+        let patch = self.known.entry(library).or_insert_with_key(|path| {
             // What the run can write may be another library at its next use.
             let is_fixed = findings.record().classes.of(path) == Class::ReadOnly;
             is_fixed.then(|| Patch::plan(path, &self.numbers)).flatten()
         });
-        Some((base, patch.as_ref()?))
+        patch.as_ref()
     }
+}
+
+/// Joins the `edits` that share a page, with the file's own bytes between them. Each write costs as
+/// much, whatever its length.
+fn by_page(file: &File, edits: &[(u64, Vec<u8>)]) -> Option<Vec<(u64, Vec<u8>)>> {
+    let page = procfs::page_size();
+    let join = |edits: &[(u64, Vec<u8>)]| {
+        let (start, (last, bytes)) = (edits[0].0, edits.last()?);
+        let mut joined = vec![0; (last - start) as usize + bytes.len()];
+        file.read_exact_at(&mut joined, start).ok()?;
+        for (at, bytes) in edits {
+            joined[(at - start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        Some((start, joined))
+    };
+    edits.chunk_by(|one, next| one.0 / page == next.0 / page && one.0 <= next.0).map(join).collect()
 }
 
 impl Patch {
@@ -103,6 +138,7 @@ impl Patch {
                 edits.push((site, jump(site, at)));
             }
         }
+        let mut edits = by_page(&file, &edits)?;
         edits.insert(0, (first, trampolines));
         Some(Self { room, edits })
     }

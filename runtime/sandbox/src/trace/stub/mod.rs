@@ -33,7 +33,7 @@ pub struct Stub {
     /// Holds the code and the table. Only our own mapping of it can write.
     file: OwnedFd,
     pub answers: RefCell<Answers>,
-    libraries: RefCell<Libraries>,
+    pub libraries: RefCell<Libraries>,
     /// The processes that have it, and whose loader has yet to load the C library.
     loading: RefCell<HashSet<Tracee>>,
     is_in_use: Cell<bool>,
