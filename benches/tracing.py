@@ -15,6 +15,8 @@ from suites import CARGO, GO, MYPY, MYPY_STRICT, PYTEST, RIPGREP, TSC, VITEST, S
 # The most that each may take traced, against bare.
 SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, MYPY_STRICT: 1.3, GO: 1.3, CARGO: 1.3}
 SHORT_LEAD = 0.3
+# Time for what follows a hit, which an agent's thinking gives: clearing up, and setting up the spare.
+PAUSE = 0.5
 
 # Mostly computes, but also looks at enough files for tracing to slow it by more than the lead.
 LONG_SUITE = """#!/usr/bin/env python3
@@ -51,6 +53,7 @@ def children_cpu() -> float:
 
 
 def bare(suite: Suite, place: Place) -> Cost:
+    time.sleep(PAUSE)
     suite.edit(place)
     before = children_cpu()
     wall = seconds(lambda: place.run(*shlex.split(suite.command)))
@@ -62,6 +65,7 @@ def traced(suite: Suite, daemon: Daemon) -> Cost:
     place, argv = daemon.place, shlex.split(suite.command)
     daemon.wait_idle()
     hits, before = daemon.status()["stats"]["hits"], daemon.cpu_seconds()
+    time.sleep(PAUSE)
     suite.edit(place)
     wall = seconds(lambda: place.run(BINARY, "ahead", "--wait", "--", *argv))
     cost = Cost(wall, daemon.cpu_seconds() - before)

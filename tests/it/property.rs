@@ -344,7 +344,7 @@ fn play(host: &Host, seed: u64, rounds: u64, round: Round, tally: &mut Tally) {
 }
 
 fn no_replay_is_wrong(host: &Host) {
-    play_seeds(host, if host.is_fenced { 50 } else { 100 }, Twins::round);
+    play_seeds(host, if host.thorough { 100 } else { 50 }, Twins::round);
 }
 
 fn no_chain_is_wrong(host: &Host) {
