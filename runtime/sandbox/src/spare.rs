@@ -8,6 +8,7 @@ use toolahead_model::{Foreseen, Input};
 use toolahead_profiles::Profile;
 use toolahead_snapshot::{changed_input, observe};
 
+use crate::folder::lookups_in;
 use crate::job::{Failure, Job, Step};
 use crate::places::profile_of;
 use crate::secrets::Secrets;
@@ -55,12 +56,10 @@ impl Footing {
         let paths = paths.step("look at the view's folders")?;
         Ok(Self { layout: layout.clone(), paths, mounts })
     }
-}
 
-#[cfg(target_os = "linux")]
-impl Footing {
     /// Waits at the gate, and says whether the run has begun. `meanwhile` is called as soon as that
     /// is likely.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn holds_when_wanted(&self, stage: &Stage, meanwhile: impl FnOnce()) -> bool {
         if !stage.gate.opens_before_a_change_of(&self.mounts) {
             return false;
@@ -69,7 +68,7 @@ impl Footing {
         let are_renewed = stage.findings.record().renew_folders();
         if !are_renewed || stage.findings.changed_input().is_some() {
             // What changes once may do so again, though no run reads it any more.
-            let _ = std::fs::remove_file(crate::folder::lookups_in(&stage.job.runtime_dir));
+            let _ = std::fs::remove_file(lookups_in(&stage.job.runtime_dir));
             return false;
         }
         changed_input(&self.paths, &[]).is_none()

@@ -73,9 +73,10 @@ impl Lookups {
 fn is_settled(record: &Record, id: NodeId) -> bool {
     let (node, places) = (&record[id], &record.profile.places);
     let mut unsettled = places.temps.iter().chain([&places.workspace]).chain(&places.git_dir);
+    let is_undated = node.live_kind() == Some(FileKind::Directory) && record.is_undated(id);
     !node.is_touched()
         && !node.is_busy()
-        && !(node.live_kind() == Some(FileKind::Directory) && record.is_undated(id))
+        && !is_undated
         && record.lineage(id).all(|it| record[it].helper_path().is_none())
         && match node.class() {
             Class::ReadOnly => true,
