@@ -1,7 +1,7 @@
 //! One run in one view, from the call to its prepared result.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use toolahead_model::{
-    Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Timestamp, Usage, ViewKind,
+    Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Timestamp, Usage,
 };
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
@@ -19,7 +19,7 @@ use crate::findings::Findings;
 use crate::gate::Gate;
 use crate::inherited::StandIn;
 use crate::job::{Ending, Failure, Job, RunKind, Step, Summary};
-use crate::spare::{Footing, Layout};
+use crate::spare::{Blueprint, Footing};
 use crate::stage::{Executed, Stage};
 use crate::surroundings::check_groups;
 use crate::watchdog::{Watched, over_disk_limit};
@@ -34,7 +34,6 @@ const FITS_IN_A_PIPE: u64 = 32 << 10;
 pub struct Attempt<'a> {
     pub job: &'a Job,
     pub folder: &'a Path,
-    pub orders: &'a File,
     pub gate: &'a Gate<'a>,
     pub stand_in: Option<&'a StandIn>,
     pub may_have_stub: bool,
@@ -49,12 +48,11 @@ pub struct Kept {
 impl Attempt<'_> {
     pub fn run(&self) -> Result<(Ending, Option<Kept>), Failure> {
         check_groups(&self.job.call)?;
-        // The other views take more from the live files while they are set up than a footing holds.
-        if !self.gate.is_open() && self.job.host.view == ViewKind::Overlay {
-            let layout = Layout::of(self.job);
-            if let Ok(footing) = Footing::take(self.job, &layout) {
+        if !self.gate.is_open() && self.job.may_have_spare() {
+            let blueprint = Blueprint::of(self.job);
+            if let Ok(footing) = Footing::take(self.job, &blueprint) {
                 let clock = OnceLock::new();
-                let ended = self.run_in(layout, Some(&footing), &clock);
+                let ended = self.run_in(blueprint, Some(&footing), &clock);
                 if clock.get().is_some() {
                     return ended;
                 }
@@ -63,12 +61,12 @@ impl Attempt<'_> {
         }
         self.gate.wait()?;
         let clock = toolahead_fs::now().into();
-        self.run_in(Layout::of(self.job), None, &clock)
+        self.run_in(Blueprint::of(self.job), None, &clock)
     }
 
     fn run_in(
         &self,
-        Layout { profile, secrets, foreseen }: Layout,
+        Blueprint { profile, secrets, foreseen }: Blueprint,
         footing: Option<&Footing>,
         clock: &OnceLock<Timestamp>,
     ) -> Result<(Ending, Option<Kept>), Failure> {
@@ -78,13 +76,13 @@ impl Attempt<'_> {
         record.at(&job.call.cwd);
         job.after.iter().for_each(|folder| record.follow(folder));
         let findings = &Findings::new(record, job.kind);
-        let Self { orders, gate, may_have_stub, .. } = *self;
+        let Self { gate, may_have_stub, .. } = *self;
         let stage = Stage {
             job,
             folder,
             findings,
             secrets: &secrets,
-            orders,
+            orders: gate.orders,
             gate,
             footing,
             clock,
@@ -104,7 +102,7 @@ impl Attempt<'_> {
         let ran = usage(self.gate.started());
         if job.after.is_some()
             && let Some(ending) = spoiled(findings, None)
-                .or_else(|| chain::rebase(findings, self.orders, ran, &mut changes))
+                .or_else(|| chain::rebase(findings, gate.orders, ran, &mut changes))
         {
             return Ok((ending, None));
         }

@@ -2,7 +2,7 @@
 //! without the tracer's stub if it could tell that it had one, and inside a wider fence if it
 //! crossed its own.
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -16,24 +16,12 @@ use crate::job::{Ending, Failure, Host, Job, RunKind, Step};
 /// A check that crosses its fence this often in a row reads other paths each time.
 const MOST_WIDENINGS: usize = 8;
 
-pub fn run(
-    job: &Job,
-    folder: &Path,
-    orders: &File,
-    gate: &Gate,
-) -> Result<(Ending, Option<Kept>), Failure> {
+pub fn run(job: &Job, folder: &Path, gate: &Gate) -> Result<(Ending, Option<Kept>), Failure> {
     let stand_in = StandIn::install(folder, &job.call.descriptors)
         .step("stand in for the caller's descriptors")?;
     let stand_in = stand_in.as_ref();
     let attempt = |job: &Job| {
-        without_stub_if_noticed(Attempt {
-            job,
-            folder,
-            orders,
-            gate,
-            stand_in,
-            may_have_stub: true,
-        })
+        without_stub_if_noticed(Attempt { job, folder, gate, stand_in, may_have_stub: true })
     };
     let Some(in_shadow) = in_shadow(job) else {
         for _ in 0..MOST_WIDENINGS {

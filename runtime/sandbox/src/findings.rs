@@ -88,6 +88,12 @@ impl Findings {
         toolahead_snapshot::changed_input(&inputs, &foreseen)
     }
 
+    /// Voids the run if an input no longer holds.
+    #[cfg(target_os = "linux")]
+    pub fn recheck(&self) {
+        self.changed_input().into_iter().for_each(|why| self.void(why));
+    }
+
     pub fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
         self.verdicts.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -14,7 +14,7 @@ use toolahead_model::wire;
 use crate::job::{Failure, Job, Limits, Order, Step};
 
 pub struct Gate<'a> {
-    orders: &'a File,
+    pub orders: &'a File,
     opened: OnceLock<Opening>,
     /// What counts until it opens.
     made: Opening,

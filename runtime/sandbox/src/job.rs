@@ -103,6 +103,14 @@ pub struct Job {
     pub runtime_dir: PathBuf,
 }
 
+impl Job {
+    /// Whether a run like it can be set up beforehand. The other views take more from the live
+    /// files while they are set up than a footing holds.
+    pub(crate) fn may_have_spare(&self) -> bool {
+        (self.kind, self.host.view) == (RunKind::Ahead, ViewKind::Overlay)
+    }
+}
+
 /// From the daemon. Closing the pipe ends the run and removes all that it left.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Order {

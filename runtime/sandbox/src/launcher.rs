@@ -8,6 +8,8 @@ use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use toolahead_model::{Usage, wire};
 
 use crate::folder::{output_in, remove_abandoned, run_folder};
@@ -63,6 +65,11 @@ impl Run {
     /// The process number of its supervisor.
     pub fn supervisor(&self) -> u32 {
         self.supervisor
+    }
+
+    /// Before it is dropped: a supervisor that was stopped could not clean up.
+    pub fn wake(&self) {
+        let _ = kill(Pid::from_raw(self.supervisor as i32), Signal::SIGCONT);
     }
 
     /// The file that takes its output.

@@ -4,8 +4,6 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use toolahead_model::{Call, Isolation, ViewKind};
 use toolahead_policy::Policy;
 use toolahead_profiles::PathRules;
@@ -38,8 +36,7 @@ impl Spare {
 
     /// Ends it, and waits until it has left nothing.
     pub fn discard(self) {
-        // A supervisor that was stopped could not clean up.
-        let _ = kill(Pid::from_raw(self.run.supervisor() as i32), Signal::SIGCONT);
+        self.run.wake();
         drop(self.run);
     }
 }
@@ -99,8 +96,7 @@ impl Sandbox {
     /// Sets up a run ahead of `call`, in a view in which that saves time.
     pub fn spare(&self, call: Call, policy: &Policy) -> Option<Spare> {
         let job = Job { is_spare: true, ..self.job_under(policy, call, RunKind::Ahead) };
-        let (run, reports) =
-            (self.host.view == ViewKind::Overlay).then(|| Run::start(&job))?.ok()?;
+        let (run, reports) = job.may_have_spare().then(|| Run::start(&job))?.ok()?;
         Some(Spare { job, run, reports })
     }
 

@@ -17,13 +17,13 @@ use crate::surroundings::foreseen;
 
 /// What a view is made from.
 #[derive(Clone, PartialEq)]
-pub struct Layout {
+pub struct Blueprint {
     pub profile: Profile,
     pub secrets: Secrets,
     pub foreseen: Vec<Foreseen>,
 }
 
-impl Layout {
+impl Blueprint {
     pub fn of(job: &Job) -> Self {
         let mut profile = profile_of(job);
         Self { secrets: Secrets::find(&mut profile), profile, foreseen: foreseen(job) }
@@ -32,7 +32,7 @@ impl Layout {
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub struct Footing {
-    layout: Layout,
+    blueprint: Blueprint,
     /// The paths that setting up looks at. The view goes on showing them as they were then, and a
     /// secret that is replaced loses its mask.
     paths: Vec<Input>,
@@ -42,19 +42,19 @@ pub struct Footing {
 
 impl Footing {
     /// Call it before the view is planned.
-    pub fn take(job: &Job, layout: &Layout) -> Result<Self, Failure> {
+    pub fn take(job: &Job, blueprint: &Blueprint) -> Result<Self, Failure> {
         let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
-        let (profile, secrets) = (&layout.profile, layout.secrets.unreadable());
+        let (profile, secrets) = (&blueprint.profile, blueprint.secrets.unreadable());
         let roots = profile.writable_bases().chain(profile.helper_bases());
         let ends = (roots.chain(secrets.iter().map(AsRef::as_ref)))
-            .chain(layout.foreseen.iter().filter_map(|it| it.path.parent()))
+            .chain(blueprint.foreseen.iter().filter_map(|it| it.path.parent()))
             .chain(profile.places.homes.iter().chain([&job.call.cwd]).map(AsRef::as_ref));
         let mut paths: BTreeSet<&Path> = ends.flat_map(Path::ancestors).collect();
         paths.retain(|path| path.parent().is_none_or(Path::exists));
         let input = |path: &Path| Ok(Input { seen: observe(path)?, path: path.to_owned() });
         let paths = paths.into_iter().map(input).collect::<std::io::Result<_>>();
         let paths = paths.step("look at the view's folders")?;
-        Ok(Self { layout: layout.clone(), paths, mounts })
+        Ok(Self { blueprint: blueprint.clone(), paths, mounts })
     }
 
     /// Waits at the gate, and says whether the run has begun. `meanwhile` is called as soon as that
@@ -72,7 +72,7 @@ impl Footing {
             return false;
         }
         changed_input(&self.paths, &[]).is_none()
-            && Layout::of(stage.job) == self.layout
+            && Blueprint::of(stage.job) == self.blueprint
             && !stage.findings.verdicts().cut_short
             && stage.clock.set(toolahead_fs::now()).is_ok()
     }

@@ -39,10 +39,8 @@ fn serve_job() -> io::Result<()> {
     let folder = folder::run_folder(&job.runtime_dir, std::process::id());
     let held =
         folder::create(&folder, &job.workspace).step(format_args!("create {}", folder.display()));
-    let concluded = held
-        .as_ref()
-        .map_err(Failure::clone)
-        .and_then(|_| fallback::run(&job, &folder, &orders, &gate));
+    let concluded =
+        held.as_ref().map_err(Failure::clone).and_then(|_| fallback::run(&job, &folder, &gate));
     let (ending, kept) = concluded.unwrap_or_else(|failure| (Ending::Failed(failure), None));
     let _ = wire::send(&mut reports, &Report::Ended { ending, usage: usage(gate.started()) });
     if let Some(kept) = kept {

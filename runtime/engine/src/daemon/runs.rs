@@ -5,8 +5,6 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use toolahead_model::{Call, Check, Miss, Origin, Reply, Taint, Usage, printable};
 use toolahead_policy::{Policy, Rule, mask};
 use toolahead_predict::{Observation, Outcome, Predictor};
@@ -344,8 +342,7 @@ impl Engine {
                 self.tell_predictor(Observation::Dropped { check: check.clone(), wall });
             }
         }
-        // A supervisor that was stopped could not clean up.
-        let _ = kill(Pid::from_raw(run.control.supervisor() as i32), Signal::SIGCONT);
+        run.control.wake();
         if let Some(why) = &why {
             tracing::info!("dropped {}: {}", masked(&check), printable(&why.to_string()));
         }

@@ -6,7 +6,9 @@ use seccompiler::{
 };
 
 use crate::job::{Failure, Step};
-use crate::trace::{Entry, Layout, Operation, PathArgument, Stub, Table, Tracee, When};
+use crate::trace::{
+    Entry, Layout, Operation, PathArgument, Stub, Table, Tracee, WRITING_FLAGS, When,
+};
 
 /// `AUDIT_ARCH_X86_64` or `AUDIT_ARCH_AARCH64`.
 pub const ARCHITECTURE: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
@@ -63,7 +65,6 @@ pub fn open_to_the_stub(program: BpfProgram, has_namespaces: bool) -> BpfProgram
 
     use libc::seccomp_data as Data;
 
-    const WRITING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
     let (position, arguments) = (offset_of!(Data, instruction_pointer), offset_of!(Data, args));
     let equals = |field: usize, value: u32| (field, u32::MAX, value);
     // The number comes first, or the kernel could not cache the verdict on all other calls.
@@ -80,7 +81,7 @@ pub fn open_to_the_stub(program: BpfProgram, has_namespaces: bool) -> BpfProgram
     if has_namespaces {
         let locks = equals(arguments + 8, libc::F_SETLK as u32);
         calls.push(call(libc::SYS_fcntl, Stub::own_calls(), Some(locks)));
-        let reads = (arguments + 16, WRITING as u32, 0);
+        let reads = (arguments + 16, WRITING_FLAGS as u32, 0);
         calls.push(call(libc::SYS_openat, Stub::own_opens(), Some(reads)));
     }
     let mut steps = Vec::new();

@@ -34,7 +34,7 @@ pub struct Lookups(QuickMap<Lookup, NodeId>);
 
 /// As the file holds them.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Earlier {
+pub struct EarlierLookups {
     lookups: Vec<Lookup>,
     /// The number and the arguments of the call by which it took the status of open files.
     fstat: Option<(u64, [u64; 6])>,
@@ -64,7 +64,8 @@ impl Lookups {
         let lookups = settled.map(|(lookup, _)| lookup).collect();
         let fstat = scene.last_fstat.get().map(|it| (it.number, it.arguments));
         let libraries = scene.stub.iter().flat_map(|stub| stub.libraries.borrow().paths());
-        let earlier = Earlier { lookups, fstat, libraries: libraries.map(Location).collect() };
+        let earlier =
+            EarlierLookups { lookups, fstat, libraries: libraries.map(Location).collect() };
         fs::write(lookups_in(scene.stage.run_folder()), wire::encode(&earlier)?)
     }
 }
@@ -88,7 +89,7 @@ fn is_settled(record: &Record, id: NodeId) -> bool {
         }
 }
 
-impl Earlier {
+impl EarlierLookups {
     /// Gives the scene what is no call. Without the file a run is only slower.
     pub fn load_into(scene: &Scene) -> Self {
         let bytes = fs::read(lookups_in(&scene.stage.job.runtime_dir));

@@ -9,7 +9,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use toolahead_model::{Sockets, Taint};
 use toolahead_record::{QuickMap, Write};
 
-use super::lookups::{Earlier, Lookups};
+use super::lookups::{EarlierLookups, Lookups};
 use super::network::Network;
 use super::scene::Scene;
 use super::stop::{Decision, Pending, Stop};
@@ -18,19 +18,21 @@ use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Table
 pub struct Observer<'a> {
     scene: Scene<'a>,
     network: Network,
-    lookups: Lookups,
+    /// `None` where no spare would use them.
+    lookups: Option<Lookups>,
     pending: QuickMap<Tracee, (Stopped, Pending)>,
 }
 
 impl<'a> Observer<'a> {
     pub fn new(scene: Scene<'a>) -> Self {
         let network = Network::new(&scene.stage.job.host);
-        Self { scene, network, lookups: Lookups::default(), pending: QuickMap::default() }
+        let lookups = scene.stage.job.may_have_spare().then(Lookups::default);
+        Self { scene, network, lookups, pending: QuickMap::default() }
     }
 
     pub fn finish(self) -> Sockets {
         let findings = self.scene.stage.findings;
-        let _ = self.lookups.save(&self.scene);
+        let _ = self.lookups.map(|lookups| lookups.save(&self.scene));
         self.scene.ipc.borrow().leftover().into_iter().for_each(|taint| findings.taint(taint));
         self.scene.settings.take().finish(findings);
         self.scene.sweeps.take().finish(&mut findings.record());
@@ -58,8 +60,10 @@ impl<'a> Observer<'a> {
             }
             decided => decided?,
         };
-        if matches!(decision, Decision::Allow | Decision::Return(_)) {
-            self.lookups.note(&stop);
+        if let (Some(lookups), Decision::Allow | Decision::Return(_)) =
+            (&mut self.lookups, &decision)
+        {
+            lookups.note(&stop);
         }
         let is_notified = call.lane == Lane::Notification;
         Ok(match decision {
@@ -114,10 +118,8 @@ impl<'a> Observer<'a> {
 
 impl Handler for Observer<'_> {
     fn prepare(&mut self, table: &Table) {
-        let earlier = Earlier::load_into(&self.scene);
-        self.scene.is_preparing.set(true);
+        let earlier = EarlierLookups::load_into(&self.scene);
         earlier.make_again(table, |call| drop(self.decide(call)));
-        self.scene.is_preparing.set(false);
     }
 
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply> {

@@ -138,13 +138,16 @@ impl Stop<'_> {
                 {
                     return Ok(refusal);
                 }
+                let is_first = !self.record[id].is_opened();
                 self.opened(target);
                 if writes {
                     self.writing(Write::Change(id, Aspect::Content), [target])
                 } else {
                     if target.touched {
                         self.check_holes(id);
-                    } else if self.is_as_recorded(target) && !(self.scene.is_root && target.guarded)
+                    } else if (is_first || self.may_repeat_open())
+                        && self.is_as_recorded(target)
+                        && !(self.scene.is_root && target.guarded)
                     {
                         self.answer_open_ahead(target);
                     }

@@ -3,7 +3,7 @@
 //! A repeat never reaches us, so it must have nothing to add to the record, and be the same for
 //! every process of the run.
 
-use rustix::fs::{AtFlags, Statx, StatxFlags, makedev};
+use rustix::fs::{AtFlags, Statx, StatxFlags};
 use toolahead_model::{FileKind, Taint, ViewKind};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, Write};
@@ -16,7 +16,8 @@ use crate::trace::{Answer, Ground, Stub, Subject, SystemCall};
 impl<'a> Stop<'a> {
     /// If any process of the run has it, or none has started yet.
     pub(super) fn stub(&self) -> Option<&'a Stub> {
-        self.scene.stub.as_deref().filter(|stub| stub.is_in_use() || self.scene.is_preparing.get())
+        let has_begun = self.scene.stage.clock.get().is_some();
+        self.scene.stub.as_deref().filter(|stub| stub.is_in_use() || !has_begun)
     }
 
     /// The call is about to show the stub, or to make its answers wrong.
@@ -65,18 +66,14 @@ impl<'a> Stop<'a> {
         }
     }
 
-    /// Lets the stub open the input at `id` itself. It ends the run if the path has come to lead
+    /// Whether the stub may make this open itself. It ends the run if the path has come to lead
     /// elsewhere, so not in a run whose inputs may change under it.
-    pub(super) fn repeat_open(&self, id: NodeId, shown: &Statx) {
+    pub(super) fn may_repeat_open(&self) -> bool {
         let job = self.scene.stage.job;
-        if job.host.view == ViewKind::Overlay
+        job.host.view == ViewKind::Overlay
             && !matches!(job.kind, RunKind::Confined | RunKind::WarmUp)
             && self.call.number == libc::SYS_openat as u64
             && self.open_flags & libc::O_CREAT == 0
-        {
-            let device = makedev(shown.stx_dev_major, shown.stx_dev_minor);
-            self.repeat_for_path(id, Answer::Opens((device, shown.stx_ino)));
-        }
     }
 
     fn repeat(&self, call: SystemCall, subject: Subject, answer: Answer, id: Option<NodeId>) {

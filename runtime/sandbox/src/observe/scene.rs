@@ -39,8 +39,6 @@ pub struct Scene<'a> {
     /// What each thread has asked about the files that take the output, and by which descriptor.
     pub output_looks: RefCell<QuickMap<Tracee, Vec<(i32, Question)>>>,
     pub stub: Option<Rc<Stub>>,
-    /// The calls are our own, made for a command that has yet to start.
-    pub is_preparing: Cell<bool>,
     /// The latest call for the status of an open input.
     pub last_fstat: Cell<Option<SystemCall>>,
     /// The device that holds the run's new files.
@@ -86,7 +84,6 @@ impl<'a> Scene<'a> {
             outputs,
             output_looks: RefCell::default(),
             stub,
-            is_preparing: Cell::new(false),
             last_fstat: Cell::new(None),
             upper_device: toolahead_fs::stamp(stage.folder)
                 .ok()

@@ -94,7 +94,10 @@ impl Stop<'_> {
     /// have opened it, and always by the same call.
     pub(super) fn answer_open_ahead(&mut self, target: Target) {
         let Some(shown) = self.shown_to_stub(target.id) else { return };
-        self.repeat_open(target.id, &shown);
+        if self.may_repeat_open() {
+            let device = makedev(shown.stx_dev_major, shown.stx_dev_minor);
+            self.repeat_for_path(target.id, Answer::Opens((device, shown.stx_ino)));
+        }
         if let Some(fstat) = self.scene.last_fstat.get()
             && let Some(status) =
                 self.named_status(target, Naming::Path, StatxFlags::empty(), &mut None)

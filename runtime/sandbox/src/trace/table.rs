@@ -46,7 +46,7 @@ impl Entry {
             | Operation::ThreadPointer => Some(self.when),
             Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
             Operation::Open(_, OpenFlags::Argument(flags)) => {
-                Some(When::NoBit(flags, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC))
+                Some(When::NoBit(flags, WRITING_FLAGS))
             }
             // SQLite takes several for each statement.
             Operation::Fcntl => Some(When::OneOf(1, &PROMPT_LOCKS)),
@@ -83,6 +83,9 @@ const fn path(index: u8, follow: Follow) -> PathArgument {
 const fn at(index: u8, follow: Follow) -> PathArgument {
     PathArgument { descriptor: Some(index), path: Some(index + 1), follow }
 }
+
+/// An open with none of these only reads.
+pub const WRITING_FLAGS: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
 
 pub const NEW_NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS

@@ -344,9 +344,7 @@ impl<'a> Tracer<'a> {
         // The kernel would have failed the call with EFAULT, or needed no stack for it.
         if matches!(signal, libc::SIGSEGV | libc::SIGBUS) && Stub::is_to_blame(tracee)? {
             // Or else a path that it has opened leads to another file by now.
-            if let Some(why) = self.stage.findings.changed_input() {
-                self.stage.findings.void(why);
-            }
+            self.stage.findings.recheck();
             self.taint(Taint::Stub);
             return Ok(());
         }

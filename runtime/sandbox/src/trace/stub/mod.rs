@@ -89,10 +89,8 @@ impl Stub {
     /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
     pub(super) fn back_out(tracee: Tracee, findings: &Findings) -> nix::Result<()> {
         // A file that is open by now is handed to the caller, and we check it in the stub's place.
-        if arch::back_out(tracee)?
-            && let Some(why) = findings.changed_input()
-        {
-            findings.void(why);
+        if arch::back_out(tracee)? {
+            findings.recheck();
         }
         Ok(())
     }
