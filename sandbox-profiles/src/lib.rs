@@ -19,5 +19,5 @@ pub use classes::Classes;
 pub use helpers::{CommandLine, Helper, HelperPath, Role};
 pub use proc::ProcFile;
 pub use rules::{Class, Mark, PathRules, Places, Profile, redact};
-pub use runtimes::Runtime;
+pub use runtimes::{Question, Runtime};
 pub use syscalls::SyscallRules;

@@ -7,17 +7,26 @@ use serde::Deserialize;
 use crate::classes::matches_name;
 use crate::helpers::CommandLine;
 
+/// One whose answer tells one outlet from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Question {
+    Status,
+    Position,
+    Flags,
+    Copy,
+    Transfer,
+}
+
 /// A program that asks what takes its output; the data file says what each field means.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Runtime {
     programs: Vec<String>,
     commands: Option<Vec<String>>,
-    pub stats: Option<usize>,
-    #[serde(default)]
-    pub seeks: [usize; 2],
-    #[serde(default)]
-    pub hasty: bool,
+    at_start: Vec<Question>,
+    pub always: Vec<Question>,
+    pub keeps: bool,
 }
 
 #[derive(Deserialize)]
@@ -36,6 +45,10 @@ impl Runtime {
                 && it.commands.as_ref().is_none_or(|patterns| command.matches(patterns))
         })
     }
+
+    pub fn times_at_start(&self, question: Question) -> usize {
+        self.at_start.iter().filter(|it| **it == question).count()
+    }
 }
 
 #[cfg(test)]
@@ -46,11 +59,11 @@ mod tests {
     fn the_first_entry_that_matches_counts() {
         let stats = |program: &str, line: &str| {
             let command = CommandLine::new(line.replace(' ', "\0").as_bytes());
-            Runtime::of(program.as_bytes(), &command).map(|it| it.stats)
+            Runtime::of(program.as_bytes(), &command).map(|it| it.times_at_start(Question::Status))
         };
-        assert_eq!(stats("python3.12", "/v/bin/python /v/bin/pytest -q"), Some(Some(2)));
-        assert_eq!(stats("python3.12", "python check.py"), Some(Some(1)));
-        assert_eq!(stats("node", "npm test"), Some(None));
+        assert_eq!(stats("python3.12", "/v/bin/python /v/bin/pytest -q"), Some(2));
+        assert_eq!(stats("python3.12", "python check.py"), Some(1));
+        assert_eq!(stats("node", "npm test"), Some(0));
         assert_eq!(stats("check", "./check pytest"), None);
     }
 }

@@ -5,6 +5,8 @@
 
 use std::env;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -21,9 +23,18 @@ pub(super) fn hand_over(agent: Agent, cwd: &Path) -> io::Result<()> {
         Agent::Codex | Agent::Gemini | Agent::Antigravity => return Ok(()),
     };
     shell.args(["-c", r#""$0" run --shim --setting; :"#]).arg(env::current_exe()?);
-    shell.current_dir(cwd).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let output = output_of(agent)?;
+    shell.current_dir(cwd).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     // The user's start-up file may be slow, so nobody waits for it.
     shell.spawn().map(drop)
+}
+
+/// Of the kind that `agent` gives its commands.
+fn output_of(agent: Agent) -> io::Result<OwnedFd> {
+    Ok(match agent {
+        Agent::Claude => tempfile::Builder::new().append(true).tempfile()?.into_file().into(),
+        _ => UnixStream::pair()?.0.into(),
+    })
 }
 
 fn named_by(variables: &[&str]) -> Command {

@@ -8,7 +8,7 @@ mod word;
 use std::path::PathBuf;
 
 use thiserror::Error;
-use toolahead_model::Streams;
+use toolahead_model::{Outlet, Streams};
 
 pub use forms::{Dialect, is_built_in, unaffected};
 pub use limits::{LENGTH_LIMIT, NESTING_LIMIT};
@@ -120,6 +120,17 @@ impl Command {
             (out, err) if out == err && *out != Sink::Other => Streams::Merged,
             _ => Streams::Separate,
         }
+    }
+
+    /// The same for its outlets.
+    pub fn outlets(&self, shell: [Outlet; 2]) -> [Outlet; 2] {
+        [&self.stdout, &self.stderr].map(|sink| match sink {
+            Sink::Stdout => shell[0],
+            Sink::Stderr => shell[1],
+            Sink::Pipe | Sink::Other => Outlet::Pipe,
+            Sink::Null => Outlet::Null,
+            Sink::File(_) => Outlet::File,
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
-use toolahead_model::{Asked, Call, FileKind, Miss, Origin, Prepared, Stream, Streams, Timestamp};
+use toolahead_model::{Asked, Call, Miss, Origin, Outlet, Prepared, Stream, Streams, Timestamp};
 use toolahead_replay::{Failed, HeldLocks, Journals, Times, manifest};
 use toolahead_snapshot::Rights;
 use toolahead_store::{Door, Project};
@@ -18,7 +18,7 @@ use toolahead_store::{Door, Project};
 use crate::fifo::lock_within;
 use crate::link::PATIENCE;
 use crate::replay::Replay;
-use crate::surroundings::output_kinds;
+use crate::surroundings::{has_earlier_output, outlets};
 
 /// What a pipe holds. A command that writes more learns whether its reader has left.
 const PIPE_BYTES: u64 = 1 << 16;
@@ -70,12 +70,11 @@ impl Caller<'_> {
         if prepared.asked.terminal && is_shell && File::open("/dev/tty").is_ok() {
             return Err(Miss::CallDiffers("having a terminal, which the command opens".to_owned()));
         }
-        let kind = |is_file| Some(if is_file { FileKind::File } else { FileKind::Fifo });
-        let ours = if is_shell { output_kinds() } else { [kind(false); 2] };
-        if prepared.asked.output_files.is_some_and(|files| files.map(kind) != ours) {
-            return Err(Miss::CallDiffers(
-                "where its output goes, which the command looks at".to_owned(),
-            ));
+        let ours = if is_shell { outlets() } else { [Some(Outlet::Pipe); 2] };
+        if prepared.asked.outlets.is_some_and(|theirs| theirs.map(Some) != ours)
+            || prepared.asked.output_position && has_earlier_output()
+        {
+            return Err(Miss::CallDiffers(Outlet::IN_WORDS.to_owned()));
         }
         let old_folder = prepared.asked.old_folder.as_ref();
         if old_folder.is_some_and(|it| self.call.env.get("OLDPWD") != Some(it)) {
@@ -106,7 +105,7 @@ impl Validated<'_> {
         let stdout = prepared.output.chunks.iter().filter(|(stream, _)| *stream == Stream::Stdout);
         let may_be_cut = *origin == Origin::Shell
             && stdout.map(|(_, length)| length).sum::<u64>() > PIPE_BYTES
-            && output_kinds()[0] == Some(FileKind::Fifo);
+            && outlets()[0] == Some(Outlet::Pipe);
         // Only the command itself knows what it does once `head` has left.
         let mut is_stdout_done = false;
         let print_first = || {

@@ -9,12 +9,12 @@ use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, fstat, stat, umask};
+use nix::sys::stat::{Mode, fstat, umask};
 use signal_hook::consts::SIGPIPE;
-use toolahead_model::{Call, FileKind, Miss, ResourceLimit, Streams, Surroundings};
+use toolahead_model::{Call, Miss, ResourceLimit, Streams, Surroundings};
 use toolahead_process::is_ignored;
 
-use crate::surroundings::{output_kinds, placeholders, redirects, surroundings};
+use crate::surroundings::{is_null, outlets, placeholders, redirects, surroundings};
 
 /// The limits that the kernel enforces.
 const RESOURCES: &[Resource] = &[
@@ -91,7 +91,7 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
     let streams = if stdout == stderr { Streams::Merged } else { Streams::Separate };
     let inherited = inherited_descriptors();
     let stdin_is_pipe = crate::fifo::is_drained(io::stdin().as_fd());
-    let obstacle = if !stdin_is_null() && !stdin_is_pipe {
+    let obstacle = if !is_null(io::stdin()) && !stdin_is_pipe {
         Some("stdin is not /dev/null".to_owned())
     } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
         Some("its output goes to a terminal".to_owned())
@@ -104,7 +104,7 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
         Call { descriptors: inherited.into_keys().collect(), ..current_call(argv, streams)? };
     call.surroundings.foreseen = placeholders(workspace);
     call.surroundings.stdin_is_pipe = stdin_is_pipe;
-    call.surroundings.output_files = output_kinds().map(|kind| kind == Some(FileKind::File));
+    call.surroundings.outlets = outlets().map(Option::unwrap_or_default);
     call.surroundings.blocked_signals =
         SigSet::thread_get_mask().iter().flatten().map(|signal| signal as i32).collect();
     // A setting, which has no argv, stands for calls that will have redirects of their own.
@@ -112,10 +112,6 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
         call.surroundings.foreseen.extend(redirects(workspace));
     }
     Ok((call, obstacle.map(Miss::NoCandidate)))
-}
-
-fn stdin_is_null() -> bool {
-    matches!((fstat(io::stdin()), stat("/dev/null")), (Ok(stdin), Ok(null)) if stdin.st_rdev == null.st_rdev)
 }
 
 /// Must be called before this process opens anything itself.

@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::fcntl::{F_GETFL, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use toolahead_model::{FileKind, Foreseen, Stamp, Surroundings};
+use nix::sys::stat::{fstat, stat};
+use toolahead_model::{FileKind, Foreseen, Outlet, Stamp, Surroundings};
 
 pub(crate) fn surroundings() -> Surroundings {
     let interfaces = toolahead_snapshot::interfaces();
@@ -63,10 +65,27 @@ pub(crate) fn placeholders(workspace: &Path) -> Vec<Foreseen> {
     mounted.into_iter().filter_map(if_empty).collect()
 }
 
-/// What our stdout and our stderr are.
-pub(crate) fn output_kinds() -> [Option<FileKind>; 2] {
+/// Of our stdout and our stderr. `None` for one that no run can have, such as a terminal.
+pub(crate) fn outlets() -> [Option<Outlet>; 2] {
+    let appends = |stream| fcntl(stream, F_GETFL).is_ok_and(|it| it & OFlag::O_APPEND.bits() != 0);
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    [stdout.as_fd(), stderr.as_fd()].map(|stream| match toolahead_fs::stamp_of(stream).ok()?.kind {
+        FileKind::Fifo => Some(Outlet::Pipe),
+        FileKind::Socket => Some(Outlet::Socket),
+        FileKind::File if appends(stream) => Some(Outlet::Log),
+        FileKind::File => Some(Outlet::File),
+        _ => is_null(stream).then_some(Outlet::Null),
+    })
+}
+
+pub(crate) fn is_null(stream: impl AsFd) -> bool {
+    matches!((fstat(stream), stat("/dev/null")), (Ok(it), Ok(null)) if it.st_rdev == null.st_rdev)
+}
+
+/// Whether a file that takes our output holds some already.
+pub(crate) fn has_earlier_output() -> bool {
     let stamps = [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())];
-    stamps.map(|stamp| stamp.ok().map(|it| it.kind))
+    stamps.iter().flatten().any(|it| it.kind == FileKind::File && it.size > 0)
 }
 
 /// The files that the shell has just made or emptied to take our output.

@@ -27,6 +27,28 @@ impl Streams {
     pub const IN_WORDS: &str = "the stream layout (2>&1)";
 }
 
+/// What takes a command's stdout or its stderr.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outlet {
+    #[default]
+    Pipe,
+    /// Node gives its children one in place of a pipe.
+    Socket,
+    File,
+    /// A file that is open to append.
+    Log,
+    Null,
+}
+
+impl Outlet {
+    /// How a miss names it.
+    pub const IN_WORDS: &str = "where its output goes, which the command looks at";
+
+    pub fn is_file(self) -> bool {
+        matches!(self, Self::File | Self::Log)
+    }
+}
+
 /// One of the caller's `ulimit` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimit {
@@ -47,8 +69,8 @@ pub struct Surroundings {
     pub maps_one_user: bool,
     /// Its stdin is an empty pipe with no writer, which `rg` tells from `/dev/null`.
     pub stdin_is_pipe: bool,
-    /// Which of its stdout and stderr are files. A run has pipes for the others.
-    pub output_files: [bool; 2],
+    /// Of its stdout and its stderr.
+    pub outlets: [Outlet; 2],
     /// The names of its variables, in their order. The shell decides it from the names alone.
     pub variable_order: Vec<String>,
     pub blocked_signals: Vec<i32>,

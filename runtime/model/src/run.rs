@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checksum, Digest, Effect, Input, Timestamp, raw_path};
+use crate::{Checksum, Digest, Effect, Input, Outlet, Timestamp, raw_path};
 
 /// How the inputs of a run are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,11 +108,12 @@ impl Output {
 pub struct Asked {
     /// It tried `/dev/tty` and found none.
     pub terminal: bool,
-    /// It could tell what its stdout and stderr are. Those of the two that are true were files,
-    /// and the others pipes.
-    pub output_files: Option<[bool; 2]>,
-    /// One of its programs does not wait for a full pipe, and may leave with output unwritten.
-    pub hasty_output: bool,
+    /// It could tell what its stdout and stderr are, which were these.
+    pub outlets: Option<[Outlet; 2]>,
+    /// It could also tell whether the two are one.
+    pub streams: bool,
+    /// It asked how much a file of the two holds, which was empty at its start.
+    pub output_position: bool,
     /// It asked for its priority, and was started with this one.
     pub niceness: Option<i32>,
     /// It was refused a socket, as its call would have been.

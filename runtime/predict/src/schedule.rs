@@ -18,6 +18,8 @@ const LEAST_LENGTH: f32 = 0.5;
 const STEADY: f32 = 0.75;
 /// Seconds that the loop's check may waste between two calls before it has to earn its slot.
 const PATIENCE: f32 = 60.0;
+/// The share of Claude Code's repeated checks that add or drop a pipe, in recorded sessions.
+const OTHER_OUTLETS: f32 = 0.2;
 /// The least cores left to a command of the agent's own whose appetite is not known.
 const CORES_FOR_THE_AGENT: f32 = 2.0;
 
@@ -73,7 +75,8 @@ impl Predictor {
             announced.map(|record| Wish { record, is_announced: true }).collect();
         // A chain never cancels a run that it is about to ask for.
         announced.sort_by_key(|wish| situation.run_of(&wish.record.check).is_none());
-        let guesses = self.guesses(situation).map(|record| Wish { record, is_announced: false });
+        let guesses =
+            self.guesses(situation, 1.0).map(|record| Wish { record, is_announced: false });
 
         let mut cores = self.spare_cores(situation);
         let mut chosen: Vec<&Check> = Vec::new();
@@ -100,9 +103,16 @@ impl Predictor {
 
     /// The checks that would start if there were slots and cores for all.
     pub fn wishes(&self, situation: &Situation<'_>) -> Vec<Check> {
-        let open = self.guesses(situation).filter(|record| self.is_open(record, situation));
+        let open = self.guesses(situation, 1.0).filter(|record| self.is_open(record, situation));
         let waiting = open.filter(|record| situation.run_of(&record.check).is_none());
         waiting.map(|record| record.check.clone()).collect()
+    }
+
+    /// The checks that are worth a second run with other outlets, best first.
+    pub fn worth_twins(&self, situation: &Situation<'_>) -> Vec<Check> {
+        let is_idle = situation.agent == AgentLoad::Idle;
+        let guesses = self.guesses(situation, OTHER_OUTLETS).filter(|_| is_idle);
+        guesses.map(|it| it.check.clone()).filter(|check| !self.is_announced(check)).collect()
     }
 
     /// When to ask for a plan again if nothing happens: guesses fade while the agent is silent.
@@ -122,7 +132,8 @@ impl Predictor {
     }
 
     /// The checks that earn a slot, by the seconds that they are expected to save for each second in it.
-    fn guesses(&self, situation: &Situation<'_>) -> impl Iterator<Item = &Record> {
+    /// The run would serve `share` of their calls.
+    fn guesses(&self, situation: &Situation<'_>, share: f32) -> impl Iterator<Item = &Record> {
         let bar = self.history.ledger.bar(situation.budget.slots);
         let usual_slowdown = self.history.slowdown.get();
         let latest = self.history.records.iter().find(|record| self.is_eligible(record, situation));
@@ -136,6 +147,7 @@ impl Predictor {
                 .map(|run| situation.now.saturating_sub(run.started));
             let estimate = record.cost.estimate(usual_slowdown);
             let worth = chance
+                * share
                 * record.cost.chance_clean()
                 * estimate.yield_per_second(head_start.unwrap_or_default().as_secs_f32())
                 * if head_start.is_some() { LOYALTY } else { 1.0 };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use toolahead_model::{
-    Effect, Foreseen, Input, Location, Prepared, Streams, Taint, Timestamp, Usage,
+    Effect, Evidence, Foreseen, Input, Location, Outlet, Prepared, Streams, Taint, Timestamp, Usage,
 };
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
@@ -27,9 +27,6 @@ use crate::{chain, view};
 
 /// In a run's folder: what one attempt leaves. Short, since the paths of sockets go through it.
 pub const VIEW: &str = "v";
-
-/// However the writes fall on its 16 pages.
-const FITS_IN_A_PIPE: u64 = 32 << 10;
 
 pub struct Attempt<'a> {
     pub job: &'a Job,
@@ -118,12 +115,12 @@ impl Attempt<'_> {
         let (mut inputs, foreseen, mut asked) =
             (record.inputs(), record.foreseen().to_vec(), record.asked.clone());
         drop(record);
-        let printed: u64 = output.chunks.iter().map(|(_, length)| length).sum();
-        if asked.hasty_output && printed > FITS_IN_A_PIPE {
-            asked.output_files = Some(job.call.surroundings.output_files);
+        let outlets = job.call.surroundings.outlets;
+        // What went there is lost to any other caller.
+        if outlets.contains(&Outlet::Null) && job.host.evidence == Evidence::Traced {
+            asked.outlets = Some(outlets);
         }
-        output.must_stay_apart |=
-            asked.output_files.is_some() && job.call.streams == Streams::Separate;
+        output.must_stay_apart |= asked.streams && job.call.streams == Streams::Separate;
         let outcome = match outcome.step("collect the effects") {
             Ok(outcome) => outcome,
             Err(failure) => {
@@ -187,6 +184,7 @@ impl Attempt<'_> {
             output: prepared.output.file.clone(),
             status: prepared.status,
             snapshot_hash: prepared.snapshot_hash,
+            needs_its_outlets: prepared.asked.outlets.is_some(),
             written: written.map(|path| Location(path.to_owned())).collect(),
         })
     }

@@ -32,6 +32,16 @@ pub fn segments(file: &File) -> Option<Vec<Segment>> {
     Some(headers.chunks_exact(PROGRAM_HEADER).map(segment).collect())
 }
 
+/// Go's linker leaves a note with the id of the build.
+pub fn is_built_by_go(file: &File) -> bool {
+    let is_gos = |note: &Segment| {
+        let mut name = [0; 4];
+        file.read_exact_at(&mut name, note.bytes.start.saturating_add(12)).is_ok()
+            && name == *b"Go\0\0"
+    };
+    segments(file).iter().flatten().any(|it| it.kind == libc::PT_NOTE && is_gos(it))
+}
+
 pub fn is_loader(path: &Path) -> bool {
     is_named(path, "ld-")
 }

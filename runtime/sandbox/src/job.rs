@@ -157,6 +157,8 @@ pub struct Summary {
     pub output: PathBuf,
     pub status: Status,
     pub snapshot_hash: Digest,
+    /// It serves no call whose output goes to others.
+    pub needs_its_outlets: bool,
     /// The first of the paths in the workspace that a replay changes.
     pub written: Vec<Location>,
 }

@@ -4,61 +4,66 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use toolahead_model::{Output, Stream, Streams, wire};
+use toolahead_model::{Outlet, Output, Stream, Streams, wire};
 
 use crate::job::{Failure, Step};
 
 /// Both ends of each.
 pub struct Outputs {
     pub sources: Vec<Source>,
-    pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
+    /// The run's stdout and stderr. `None` for `/dev/null`, which it opens in its own view.
+    pub ends: [Option<OwnedFd>; 2],
 }
 
-/// Our end of a pipe or a file that takes a run's output.
+/// Our end of what takes a run's output.
 pub struct Source {
     stream: Stream,
     pub end: File,
-    /// How much of a file has been read. `None` for a pipe.
+    /// How much of a file has been read. `None` for a pipe or a socket.
     taken: Option<u64>,
 }
 
 impl Outputs {
-    /// Programs can tell a file from a pipe, so those of the two in `files` are files.
-    pub fn new(layout: Streams, files: [bool; 2]) -> Result<Self, Failure> {
-        let (out, stdout) = Source::new(Stream::Stdout, files[0]).step("make its stdout")?;
-        let mut sources = vec![out];
-        let stderr = match layout {
-            Streams::Merged => stdout.try_clone().step("share its stdout")?,
-            Streams::Separate => {
-                let (err, stderr) =
-                    Source::new(Stream::Stderr, files[1]).step("make its stderr")?;
-                sources.push(err);
-                stderr
-            }
+    pub fn new(layout: Streams, outlets: [Outlet; 2]) -> Result<Self, Failure> {
+        let mut sources = Vec::new();
+        let mut open = |stream, outlet: Outlet| {
+            let Some((end, theirs)) = ends_of(outlet)? else { return Ok(None) };
+            sources.push(Source { stream, end: end.into(), taken: outlet.is_file().then_some(0) });
+            Ok(Some(theirs))
         };
-        Ok(Self { sources, stdout, stderr })
+        let stdout = open(Stream::Stdout, outlets[0]).step("make its stdout")?;
+        let stderr: io::Result<_> = match layout {
+            Streams::Merged => stdout.as_ref().map(OwnedFd::try_clone).transpose(),
+            Streams::Separate => open(Stream::Stderr, outlets[1]),
+        };
+        Ok(Self { ends: [stdout, stderr.step("make its stderr")?], sources })
     }
 }
 
-impl Source {
-    fn new(stream: Stream, is_file: bool) -> io::Result<(Self, OwnedFd)> {
-        let (end, theirs): (OwnedFd, OwnedFd) = match is_file {
-            #[cfg(target_os = "linux")]
-            true => {
-                use nix::sys::memfd::{MFdFlags, memfd_create};
-                let file = memfd_create(c"output", MFdFlags::MFD_CLOEXEC)?;
-                // Unlike that of a file on disk, its position is not guarded against two writers.
-                nix::fcntl::fcntl(&file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_APPEND))?;
-                (file.try_clone()?, file)
-            }
-            _ => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
-        };
-        Ok((Self { stream, end: end.into(), taken: is_file.then_some(0) }, theirs))
-    }
+/// Ours, and the run's.
+fn ends_of(outlet: Outlet) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
+    Ok(Some(match outlet {
+        Outlet::Null => return Ok(None),
+        Outlet::Socket => UnixStream::pair().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
+        #[cfg(target_os = "linux")]
+        Outlet::File | Outlet::Log => {
+            use std::os::fd::AsRawFd;
 
+            use nix::sys::memfd::{MFdFlags, memfd_create};
+            let file = memfd_create(c"output", MFdFlags::MFD_CLOEXEC)?;
+            // Only once opened again does it have the caller's flags, and a position that two
+            // writers can share.
+            let again = format!("/proc/self/fd/{}", file.as_raw_fd());
+            (file, File::options().write(true).append(outlet == Outlet::Log).open(again)?.into())
+        }
+        _ => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
+    }))
+}
+
+impl Source {
     /// For a file, which `poll` would call readable at any time: whether it has grown.
     pub fn has_grown(&self) -> Option<bool> {
         self.taken.map(|_| self.waiting().is_ok_and(|bytes| bytes > 0))

@@ -1,25 +1,26 @@
-//! A run's stdout is a pipe or a file, as in the check's last call. The next call may have the other.
+//! A run's stdout has the outlet of the check's last call. The next call may have another.
 
 use super::{T, never_replays, prepare, python};
-use crate::support::{Host, differential};
+use crate::support::{Host, Play, differential};
 
 const PIPED: &str = "@ ./t.sh | cat";
 
-/// Each script hits with the kind that it ran ahead with, and with the other if `is_blind`.
 fn with_each_kind(host: &Host, is_blind: bool, scripts: &[&str]) {
     differential(host, |play| {
-        for (script, [call, other]) in scripts.iter().zip([[T, PIPED], [PIPED, T]].iter().cycle()) {
-            prepare(play, "", script);
-            play.ahead(call);
-            let first = play.hit(call);
-            play.ahead(call);
-            let second = play.hit_if(is_blind, other);
-            assert!(
-                first.status.success() && (first.out() == second.out()) == is_blind,
-                "{script}"
-            );
-        }
+        each_with_each_kind(play, is_blind, scripts.iter().map(|it| it.to_string()))
     });
+}
+
+/// Each script hits with the kind that it ran ahead with, and with the other if `is_blind`.
+fn each_with_each_kind(play: &mut Play, is_blind: bool, scripts: impl Iterator<Item = String>) {
+    for (script, [call, other]) in scripts.zip([[T, PIPED], [PIPED, T]].iter().cycle()) {
+        prepare(play, "", &script);
+        play.ahead(call);
+        let first = play.hit(call);
+        play.ahead(call);
+        let second = play.hit_if(is_blind, other);
+        assert!(first.status.success() && (first.out() == second.out()) == is_blind, "{script}");
+    }
 }
 
 fn asking_for_the_kind_counts(host: &Host) {
@@ -37,21 +38,121 @@ fn asking_for_the_kind_counts(host: &Host) {
     with_each_kind(host, false, &scripts);
 }
 
+/// The runtime asked as it started, and tells the script with no further call.
+fn what_a_runtime_has_kept_counts(host: &Host) {
+    let scripts = [
+        &python("import sys; print(sys.stdout.seekable())"),
+        "node -p 'process.stdout.constructor.name'",
+    ];
+    with_each_kind(host, false, &scripts);
+}
+
+fn so_does_each_call_that_only_one_kind_takes(host: &Host) {
+    let asks = [
+        "fcntl(1, F_GETPIPE_SZ) < 0",
+        "fcntl(1, F_GETFL)",
+        "lseek(dup(1), 0, SEEK_CUR) < 0",
+        "lseek(fcntl(1, F_DUPFD_CLOEXEC, 7), 0, SEEK_CUR) < 0",
+        "lseek(dup2(1, 7), 0, SEEK_CUR) < 0",
+        "posix_fadvise(1, 0, 0, POSIX_FADV_NORMAL)",
+        r#"splice(open("t.sh", 0), 0, 1, 0, 1, 0)"#,
+    ];
+    let cases =
+        asks.iter().enumerate().map(|(index, ask)| format!("case {index}: n = {ask}; break;"));
+    let source = format!(
+        "#define _GNU_SOURCE\n#include <fcntl.h>\n#include <stdio.h>\n#include <unistd.h>
+int main(int n, char **words) {{ switch (*words[1] - '0') {{ {} }} printf(\"%d\", n); }}",
+        String::from_iter(cases)
+    );
+    differential(host, |play| {
+        play.write("ask.c", &source);
+        play.sh("cc ask.c -o ask");
+        each_with_each_kind(play, false, (0..asks.len()).map(|index| format!("./ask {index}")));
+    });
+}
+
 fn setting_up_a_buffer_does_not(host: &Host) {
     let scripts = [
-        "#!/bin/bash\necho 1; cat t.sh; grep grep t.sh; git --version; perl -e 'print 1'",
-        "node -e 'console.log(1)'; python3 -BSc 'print(1)'",
-        "echo 'def test(): pass' > test_a.py; python3 -B -m pytest -qq -p no:cacheprovider",
+        "#!/bin/bash\necho 1; echo 2 >/dev/null; cat t.sh; grep grep t.sh; git --version",
+        "echo 'all: ; @echo made' | make -f -; echo 'var  a int' | HOME= gofmt",
     ];
     with_each_kind(host, true, &scripts);
 }
 
-/// Node drops what a pipe has not taken when it exits.
-fn more_than_a_pipe_holds_counts_for_node(host: &Host) {
+fn a_runtime_cannot_tell_whether_its_outputs_are_one(host: &Host) {
     differential(host, |play| {
-        prepare(play, "", "node -e 'console.log(`x`.repeat(300000)); process.exit()'");
-        play.ahead(PIPED);
-        assert_eq!(play.miss(T).out().len(), 300_001);
+        let script = "node -e 'console.log(1)'; echo 'def test(): pass' > test_a.py
+python3 -B -m pytest -qq -p no:cacheprovider";
+        prepare(play, "", script);
+        play.ahead("{ @ ./t.sh | cat; } 2>&1 | cat");
+        play.hit("@ ./t.sh 2>&1 | cat");
+    });
+}
+
+fn each_outlet_is_played_as_it_is(host: &Host) {
+    let script = "import fcntl, os
+open('seen', 'w').write(f'{os.fstat(1).st_mode >> 12} {fcntl.fcntl(1, fcntl.F_GETFL)}'); print(1)";
+    // The first word is the `exec` that stands before each call.
+    let in_socket = "import socket, subprocess, sys
+ours, theirs = socket.socketpair()
+subprocess.run(sys.argv[2:], stdout=theirs); theirs.close(); print(ours.recv(99)[:1] == b'1')";
+    differential(host, |play| {
+        prepare(play, "", &python(script));
+        play.write("../socket.py", in_socket);
+        for call in ["@ ./t.sh > ../out", "@ ./t.sh >> ../out", "python3 -I ../socket.py @ ./t.sh"]
+        {
+            play.ahead(call);
+            play.hit(call);
+        }
+        // `ahead` takes /dev/null for the check's outlet only once a call has had it.
+        let silenced = "@ ./t.sh > /dev/null";
+        play.ahead(silenced);
+        play.miss(silenced);
+        play.ahead(silenced);
+        play.hit(silenced);
+    });
+}
+
+fn what_went_to_dev_null_is_not_shown_as_nothing(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "echo shown");
+        play.ahead("@ ./t.sh > /dev/null");
+        assert_eq!(play.hit(T).out(), "shown\n");
+        play.miss("@ ./t.sh > /dev/null");
+        play.ahead("@ ./t.sh > /dev/null");
+        assert_eq!(play.miss(T).out(), "shown\n");
+    });
+}
+
+fn its_position_counts_what_was_printed_before(host: &Host) {
+    differential(host, |play| {
+        for script in
+            [&python("import sys; print(sys.stdout.tell())"), "perl -le 'print tell STDOUT'"]
+        {
+            prepare(play, "", script);
+            play.ahead(T);
+            assert_eq!(play.miss("echo a; @ ./t.sh").out(), "a\n2\n");
+        }
+    });
+}
+
+/// The agent's shell has a file, so the daemon expects `2>&1 | tail` too.
+fn a_twin_serves_the_other_outlets(host: &Host) {
+    let host = host.with("PREFETCH_MAX_EXPENSIVE", 1).with("PREFETCH_MIN_COMMAND_MS", 0);
+    differential(&host, |play| {
+        let script = python("import sys; print(open('input').read(), sys.stdout.seekable())");
+        prepare(play, "echo 0 > input", &script);
+        play.allow(T);
+        play.attempt(T);
+        let piped = "@ ./t.sh 2>&1 | cat";
+        for (round, call) in [piped, piped, T].into_iter().enumerate() {
+            play.write("input", round.to_string());
+            play.with_toolahead(|play| {
+                play.wait_until("a twin", |now| now["cache"].as_array().unwrap().len() == 2);
+            });
+            let is_file = if call == T { "True" } else { "False" };
+            assert_eq!(play.hit(call).out(), format!("{round} {is_file}\n"));
+        }
     });
 }
 
@@ -70,7 +171,13 @@ fn its_output_is_cut_short(host: &Host) {
 on_every_traced_host!(
     asking_for_the_kind_counts,
     setting_up_a_buffer_does_not,
-    more_than_a_pipe_holds_counts_for_node,
+    what_a_runtime_has_kept_counts,
+    so_does_each_call_that_only_one_kind_takes,
+    a_runtime_cannot_tell_whether_its_outputs_are_one,
+    each_outlet_is_played_as_it_is,
+    what_went_to_dev_null_is_not_shown_as_nothing,
+    its_position_counts_what_was_printed_before,
+    a_twin_serves_the_other_outlets,
     the_name_of_its_output,
     its_output_is_cut_short
 );

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use toolahead_model::{Call, Check, Origin, Streams};
+use toolahead_model::{Call, Check, Origin, Outlet, Streams};
 use toolahead_policy::shell::{Command, Line};
 use toolahead_predict::timeout;
 
@@ -15,6 +15,18 @@ const MOST_CALLS: usize = 256;
 const MOST_LINES: usize = 32;
 /// How long after a hook spoke a shell inside the agent's sandbox is taken to be the agent's.
 const HOOK_MEMORY: Duration = Duration::from_secs(600);
+/// After this many calls of a check with the same outlets, the next is not expected to have others.
+const SETTLED: usize = 6;
+
+/// The stream layout of a call, and its outlets.
+type Wiring = (Streams, [Outlet; 2]);
+
+/// `2>&1 | tail`.
+const PIPED: Wiring = (Streams::Merged, [Outlet::Pipe; 2]);
+
+fn wiring_of(call: &Call) -> Wiring {
+    (call.streams, call.surroundings.outlets)
+}
 
 struct Made {
     call: Call,
@@ -23,6 +35,10 @@ struct Made {
     setting: Option<Arc<Call>>,
     at: Instant,
     layout: Layout,
+    /// Of the latest call with other outlets.
+    former: Option<Wiring>,
+    /// How many calls have come since that.
+    alike: usize,
 }
 
 /// The streams that a check's next run is to have.
@@ -104,7 +120,32 @@ impl Calls {
                 (Layout::Merged, Streams::Separate) => Layout::Separate,
                 (layout, _) => layout,
             };
-        self.made.insert(check, Made { call, origin, setting, at: Instant::now(), layout });
+        let (former, alike) = match self.made.get(&check) {
+            Some(last) if last.call.surroundings.outlets == call.surroundings.outlets => {
+                (last.former, last.alike + 1)
+            }
+            last => (last.map(|it| wiring_of(&it.call)), 1),
+        };
+        let at = Instant::now();
+        self.made.insert(check, Made { call, origin, setting, at, layout, former, alike });
+    }
+
+    /// Those of the check's last call, or else pipes.
+    pub fn usual_outlets(&self, check: &Check) -> [Outlet; 2] {
+        self.made.get(check).map(|it| it.call.surroundings.outlets).unwrap_or_default()
+    }
+
+    /// `call` with the other outlets that the agent's shell is likeliest to give the check.
+    pub fn rewired(&self, check: &Check, call: &Call) -> Option<Call> {
+        let (made, shell) = (self.made.get(check), self.setting(Origin::Shell));
+        if made.map_or(shell.is_none(), |it| it.origin != Origin::Shell || it.alike >= SETTLED) {
+            return None;
+        }
+        let wirings = [made.and_then(|it| it.former), shell.map(|it| wiring_of(it)), Some(PIPED)];
+        let other = wirings.into_iter().flatten().find(|it| it.1 != call.surroundings.outlets)?;
+        let mut call = call.clone();
+        (call.streams, call.surroundings.outlets) = other;
+        Some(call)
     }
 
     pub fn could_not_merge(&mut self, check: &Check) {
@@ -144,6 +185,7 @@ impl Calls {
         };
         if let Some((command, shell)) = segment {
             call.streams = command.streams(shell.streams);
+            call.surroundings.outlets = command.outlets(shell.surroundings.outlets);
             let literal = command.assignments.iter().filter(|(_, value)| value.literal);
             call.env.extend(literal.map(|(name, value)| (name.clone(), value.text.clone())));
         }
@@ -172,7 +214,7 @@ impl Calls {
                 streams: call.streams,
                 ..Call::clone(now)
             };
-            call.surroundings.output_files = made.call.surroundings.output_files;
+            call.surroundings.outlets = made.call.surroundings.outlets;
         }
         call
     }

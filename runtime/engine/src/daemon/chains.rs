@@ -69,7 +69,8 @@ impl Engine {
             return Ground::LiveFiles;
         };
         let is_called = self.claims.values().any(|claim| claim.check.as_ref() == Some(earlier));
-        let Some((id, run)) = self.runs.iter().rfind(|(_, run)| run.check == *earlier) else {
+        let mut firsts = self.runs.iter().filter(|(_, run)| run.twin_of.is_none());
+        let Some((id, run)) = firsts.rfind(|(_, run)| run.check == *earlier) else {
             let is_futile = self.predictor.is_rerun(earlier)
                 || self.predictor.is_announced(check)
                 || self.predictor.is_demoted(earlier)

@@ -4,7 +4,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use toolahead_fs::mentions;
-use toolahead_model::{Call, Check, Miss, Offer, Origin, Reply, Streams, Verdict};
+use toolahead_model::{Call, Check, Miss, Offer, Origin, Outlet, Reply, Streams, Verdict};
 use toolahead_policy::Admission;
 use toolahead_predict::Observation;
 use toolahead_store::{Fate, Sums};
@@ -126,6 +126,7 @@ impl Engine {
         }
         self.called(id, &check);
         self.suspension(&check)?;
+        self.choose_twin(&check, call);
         let mut same_check =
             self.runs.iter().filter(|(_, run)| run.check == check && run.holder.is_none());
         let Some((&found, run)) = same_check.next_back() else {
@@ -147,12 +148,18 @@ impl Engine {
         let is_late = run.is_in_progress()
             && run.purpose == Purpose::Guess
             && !self.predictor.worth_joining(&check, run.started.elapsed());
+        // A wait for a result that its client then rejects would be lost.
+        let may_not_suit = run.is_in_progress()
+            && run.purpose == Purpose::Guess
+            && run.call.surroundings.outlets != call.surroundings.outlets
+            && self.needs.of(&check) != Some(false);
         // Its client merges the streams if the result allows that, which is not worth a wait.
         let may_merge = call.streams == Streams::Merged && run.cost.is_some();
         let streams = if may_merge { run.call.streams } else { call.streams };
         let Some(miss) = run
             .call
             .difference(&Call { streams, ..call.clone() })
+            .or(may_not_suit.then(|| Outlet::IN_WORDS.to_owned()))
             .map(Miss::CallDiffers)
             .or(is_late.then_some(Miss::NotWorthJoining))
             .or_else(|| self.keeps_to(run, self.claims.get(&id)?.timeout?).err())

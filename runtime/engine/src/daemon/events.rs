@@ -43,14 +43,16 @@ impl Engine {
                 } else if self.is_in_a_check() {
                     return self.calls.note(line);
                 }
-                self.tell_predictor(Observation::Announced(
-                    segments.iter().map(|(check, _)| check.clone()).collect(),
-                ));
+                let checks: Vec<Check> = segments.iter().map(|(check, _)| check.clone()).collect();
+                self.tell_predictor(Observation::Announced(checks.clone()));
                 if segments.first().is_some_and(|(_, first)| is_preceded(&line, first)) {
                     self.tell_predictor(Observation::Delayed);
                 }
-                self.chains.announce(segments.iter().map(|(check, _)| check.clone()).collect());
                 self.calls.announce(line, segments);
+                for check in &checks {
+                    self.call_for(check).inspect(|call| self.choose_twin(check, call));
+                }
+                self.chains.announce(checks);
             }
             EventKind::ToolEnd { class: ToolClass::Shell { command, cwd }, .. } => {
                 let checks =

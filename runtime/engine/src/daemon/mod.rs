@@ -21,6 +21,7 @@ mod status;
 mod suspicion;
 mod timeouts;
 mod tuning;
+mod twins;
 mod unadmitted;
 mod verifying;
 mod warm_gains;
@@ -57,6 +58,7 @@ use self::runs::{RunAhead, RunId};
 use self::sharing::Sharing;
 use self::spare::Spares;
 pub use self::tuning::Tuning;
+use self::twins::Needs;
 use self::unadmitted::Unadmitted;
 use self::warming::{Progress, Warming};
 use crate::metrics::Metrics;
@@ -167,6 +169,7 @@ pub struct Engine {
     generations: Generations,
     calls: Calls,
     chains: Chains,
+    needs: Needs,
     unadmitted: Unadmitted,
     attendance: Attendance,
     sharing: Sharing,
@@ -233,6 +236,7 @@ impl Engine {
             metrics: Metrics::default(),
             calls: Calls::default(),
             chains: Chains::default(),
+            needs: Needs::default(),
             unadmitted: Unadmitted::default(),
             runs: BTreeMap::new(),
             last_run: 0,

@@ -10,6 +10,7 @@ use toolahead_store::Fate;
 use super::Engine;
 use super::chains::Ground;
 use super::runs::{Purpose, RunAhead};
+use crate::machine::Slot;
 
 impl Engine {
     /// The rule that lets `check` run in the sandbox on this host.
@@ -58,8 +59,8 @@ impl Engine {
         }
         self.refresh_policy();
         self.next_review = self.predictor.next_review(self.now()).map(|at| self.started + at);
-        let (guesses, kept): (Vec<_>, Vec<_>) =
-            self.runs.values().partition(|run| run.is_guess_in_progress());
+        let firsts = self.runs.values().filter(|run| run.twin_of.is_none());
+        let (guesses, kept): (Vec<_>, Vec<_>) = firsts.partition(|run| run.is_guess_in_progress());
         let running: Vec<Running> = guesses
             .iter()
             .map(|run| Running { check: run.check.clone(), started: run.started - self.started })
@@ -94,6 +95,7 @@ impl Engine {
         };
         let (mut plan, wishes) =
             (self.predictor.plan(&situation), self.predictor.wishes(&situation));
+        let worth_twins = self.predictor.worth_twins(&situation);
         let is_crowded = self.sharing.crowding.is_crowded();
         let obstacle = if is_crowded { Miss::GaveWay } else { Miss::NoSlot };
         // A check is no wish once it has been announced, but its call is still to come.
@@ -103,9 +105,11 @@ impl Engine {
         plan.cancel.retain(|it| !plan.start.iter().any(|later| self.chains.needs(later, it)));
         self.drop_runs(Fate::Cancelled, |run| {
             run.is_guess_in_progress() && plan.cancel.contains(&run.check)
+                || run.is_twin_in_progress() && busy
         });
         if self.generations.deadline().is_none() && !is_crowded {
             plan.start.into_iter().for_each(|check| self.guess(check));
+            self.start_twin(&worth_twins);
         }
     }
 
@@ -114,7 +118,8 @@ impl Engine {
         let guesses =
             self.runs.values().filter(|it| it.purpose == Purpose::Guess && it.holder.is_none());
         let is_outdated = |run: &&RunAhead| {
-            self.call_for(&run.check).is_some_and(|call| call.difference(&run.call).is_some())
+            let call = self.call_for(&run.check).filter(|_| run.twin_of.is_none());
+            call.is_some_and(|call| call.difference(&run.call).is_some())
         };
         let outdated: Vec<Check> =
             guesses.filter(is_outdated).map(|run| run.check.clone()).collect();
@@ -138,16 +143,29 @@ impl Engine {
             Ground::LiveFiles | Ground::EffectsOf(_) => {}
         }
         let (Some(call), Ok(rule)) = (self.call_for(&check), self.admit(&check)) else { return };
-        let Some(slot) = self.sharing.slots.take() else {
+        let slot = self.sharing.slots.take().or_else(|| {
+            self.drop_runs(Fate::Cancelled, RunAhead::is_twin_in_progress);
+            self.sharing.slots.take()
+        });
+        let Some(slot) = slot else {
             self.sharing.wants_slot = true;
             return;
         };
         self.held_back.remove(&check);
-        if let Ok(id) = self.start(check, call, rule, Purpose::Guess, None)
-            && let Some(run) = self.runs.get_mut(&id)
-        {
-            slot.occupy(run.control.supervisor());
-            run.slot = Some(slot);
-        }
+        self.start_guess(check, call, rule, slot);
+    }
+
+    pub(super) fn start_guess(
+        &mut self,
+        check: Check,
+        call: Call,
+        rule: Rule,
+        slot: Slot,
+    ) -> Option<&mut RunAhead> {
+        let id = self.start(check, call, rule, Purpose::Guess, None).ok()?;
+        let run = self.runs.get_mut(&id)?;
+        slot.occupy(run.control.supervisor());
+        run.slot = Some(slot);
+        Some(run)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use toolahead_model::{Call, Check, Miss, Origin, Reply, Taint, Usage, printable};
+use toolahead_model::{Call, Check, Miss, Origin, Outlet, Reply, Taint, Usage, printable};
 use toolahead_policy::{Policy, Rule, mask};
 use toolahead_predict::{Observation, Outcome, Predictor};
 use toolahead_sandbox::{Ending, Report, Run, RunKind, Summary};
@@ -42,6 +42,9 @@ pub struct RunAhead {
     /// The claim that has joined it or been offered its result.
     pub holder: Option<ClaimId>,
     pub control: Run,
+    /// The guess that it repeats with other outlets, until a call has chosen between the two.
+    pub twin_of: Option<RunId>,
+    pub has_had_twin: bool,
     /// The run on whose effects it runs, until those are committed.
     pub after: Option<RunId>,
     /// Since when the call of that step has been waiting for this one.
@@ -170,6 +173,8 @@ impl Engine {
             finished: None,
             holder: None,
             control,
+            twin_of: None,
+            has_had_twin: false,
             after,
             awaited_since: None,
             awaited: Duration::ZERO,
@@ -188,7 +193,7 @@ impl Engine {
     }
 
     /// `toolahead ahead`: the user's asking counts as the agent's having run it.
-    pub(super) fn ahead(&mut self, call: Call, wait: bool, reply: Sender<Reply>) {
+    pub(super) fn ahead(&mut self, mut call: Call, wait: bool, reply: Sender<Reply>) {
         self.refresh_policy();
         self.settle_changes();
         self.attendance.called(Instant::now(), Origin::Shell);
@@ -197,6 +202,10 @@ impl Engine {
         let started = self.check_of(&call).and_then(|check| {
             let rule = self.admit(&check)?;
             self.suspension(&check)?;
+            // Whoever silences `ahead` does not mean to silence the check.
+            if call.surroundings.outlets.contains(&Outlet::Null) {
+                call.surroundings.outlets = self.calls.usual_outlets(&check);
+            }
             self.calls.remember(check.clone(), call.clone(), Origin::Shell);
             // One that is under way may have read files from before the caller's last edit.
             self.drop_runs(Fate::Cancelled, |run| run.check == check && run.holder.is_none());
@@ -256,12 +265,15 @@ impl Engine {
         let Some(run) = self.runs.get_mut(&id).filter(|run| run.cost.is_none()) else { return };
         (run.cost, run.slot) = (Some(usage), None);
         self.metrics.ended(Tool::Bash, usage.wall);
-        let check = run.check.clone();
-        self.tell_predictor(Observation::RanAhead { check, usage, outcome });
+        if run.twin_of.is_none() {
+            let check = run.check.clone();
+            self.tell_predictor(Observation::RanAhead { check, usage, outcome });
+        }
     }
 
     fn prepared(&mut self, id: RunId, summary: Summary) {
         let Some(run) = self.runs.get_mut(&id) else { return };
+        self.needs.note(&run.check, summary.needs_its_outlets);
         run.finished =
             Some(Finished { summary, suspicion: Suspicion::default(), at: SystemTime::now() });
         if let Some(claim) = run.holder {
@@ -316,6 +328,7 @@ impl Engine {
     pub(super) fn retire(&mut self, id: RunId, fate: Fate, why: Option<Miss>, denials: Vec<Taint>) {
         self.resume_earlier_step(id);
         let Some(run) = self.runs.remove(&id) else { return };
+        self.drop_twin(id);
         self.settle_later_steps(id, fate, why.as_ref());
         self.renew_spare(&run, fate);
         let (wall, check) = (run.wall(), run.check.clone());

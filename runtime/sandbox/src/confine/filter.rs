@@ -1,8 +1,8 @@
 //! The seccomp filter: it stops the calls of the table for the tracer, which decides by their registers.
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, sock_filter,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, sock_filter,
 };
 
 use crate::job::{Failure, Step};
@@ -112,8 +112,10 @@ fn build(
     calls: impl Iterator<Item = (u32, When)>,
     action: SeccompAction,
 ) -> Result<BpfProgram, Failure> {
-    let rules = calls.map(|(number, when)| Ok((i64::from(number), conditions(when)?)));
-    rules
+    let rules =
+        |when| conditions(when)?.into_iter().map(SeccompRule::new).collect::<Result<_, _>>();
+    calls
+        .map(|(number, when)| Ok((i64::from(number), rules(when)?)))
         .collect::<Result<_, _>>()
         .and_then(|rules| {
             let architecture = std::env::consts::ARCH.try_into()?;
@@ -133,33 +135,41 @@ fn before(absent: impl Iterator<Item = u32>) -> BpfProgram {
     [load(0)].into_iter().chain(steps).collect()
 }
 
-/// Rules of which any one stops the call; none means always.
-fn conditions(when: When) -> Result<Vec<SeccompRule>, seccompiler::BackendError> {
+/// Lists of conditions, of which any one list stops the call; none means always.
+fn conditions(when: When) -> Result<Vec<Vec<SeccompCondition>>, BackendError> {
     let test = |index, operator, value| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value)
     };
-    let rule = |condition: Result<SeccompCondition, _>| SeccompRule::new(vec![condition?]);
+    let alone = |condition: Result<SeccompCondition, _>| Ok(vec![condition?]);
     match when {
         When::Always => Ok(Vec::new()),
         When::OneOf(index, values) => {
-            values.iter().map(|value| rule(test(index, SeccompCmpOp::Eq, *value as u64))).collect()
+            values.iter().map(|value| alone(test(index, SeccompCmpOp::Eq, *value as u64))).collect()
         }
         When::NoneOf(index, values) => {
             let all = values.iter().map(|value| test(index, SeccompCmpOp::Ne, *value as u64));
-            Ok(vec![SeccompRule::new(all.collect::<Result<_, _>>()?)?])
+            Ok(vec![all.collect::<Result<_, _>>()?])
         }
         When::AnyBit(index, mask) => {
             let bits = (0..32).map(|bit| 1 << bit).filter(|bit| u64::from(mask) & bit != 0);
-            bits.map(|bit| rule(test(index, SeccompCmpOp::MaskedEq(bit), bit))).collect()
+            bits.map(|bit| alone(test(index, SeccompCmpOp::MaskedEq(bit), bit))).collect()
         }
         When::NoBit(index, mask) => {
-            Ok(vec![rule(test(index, SeccompCmpOp::MaskedEq(mask as u64), 0))?])
+            Ok(vec![alone(test(index, SeccompCmpOp::MaskedEq(mask as u64), 0))?])
         }
-        When::Pointer(index) => Ok(vec![rule(SeccompCondition::new(
+        When::Pointer(index) => Ok(vec![alone(SeccompCondition::new(
             index,
             SeccompCmpArgLen::Qword,
             SeccompCmpOp::Ne,
             0,
         ))?]),
+        When::Either(one, other) => Ok([conditions(*one)?, conditions(*other)?].concat()),
+        When::Both(one, other) => {
+            let (ones, others) = (conditions(*one)?, conditions(*other)?);
+            Ok(ones
+                .iter()
+                .flat_map(|one| others.iter().map(move |it| [&one[..], it].concat()))
+                .collect())
+        }
     }
 }

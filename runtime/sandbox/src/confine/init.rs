@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::fs;
 use std::io::{PipeReader, PipeWriter, Read};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -53,8 +53,8 @@ pub struct Init<'a> {
     pub devices: UnixStream,
     /// Carries the listener for notifications.
     pub tracer: UnixStream,
-    pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
+    /// The command's stdout and stderr. `None` for `/dev/null`.
+    pub outputs: [Option<OwnedFd>; 2],
 }
 
 impl Init<'_> {
@@ -66,17 +66,9 @@ impl Init<'_> {
     fn start(&mut self) -> Result<Pid, Failure> {
         prctl::set_pdeathsig(Signal::SIGKILL).step("tie the run to its supervisor")?;
         // Our copies of the supervisor's pipes would hide its death from the daemon, and from us.
-        close_all_but(
-            &self.job.call.descriptors,
-            &[
-                self.go.as_raw_fd(),
-                self.tell.as_raw_fd(),
-                self.devices.as_raw_fd(),
-                self.tracer.as_raw_fd(),
-                self.stdout.as_raw_fd(),
-                self.stderr.as_raw_fd(),
-            ],
-        );
+        let own = [self.go.as_fd(), self.tell.as_fd(), self.devices.as_fd(), self.tracer.as_fd()];
+        let own = own.into_iter().chain(self.outputs.iter().flatten().map(AsFd::as_fd));
+        close_all_but(&self.job.call.descriptors, &Vec::from_iter(own.map(|it| it.as_raw_fd())));
         self.go.read_exact(&mut [0]).step("wait for the supervisor")?;
         // No terminal, and no process group shared with anything outside.
         setsid().step("start a session")?;
@@ -123,8 +115,11 @@ impl Init<'_> {
         child.args(arguments);
         command::take_on_variables(call).step("take on the caller's variables")?;
         child.stdin(empty_stdin(call).step("open its stdin")?);
-        child.stdout(self.stdout.try_clone().step("pass on stdout")?);
-        child.stderr(self.stderr.try_clone().step("pass on stderr")?);
+        let [stdout, stderr] = self.outputs.each_ref().map(|end| match end {
+            Some(end) => end.try_clone(),
+            None => fs::File::options().write(true).open("/dev/null").map(OwnedFd::from),
+        });
+        child.stdout(stdout.step("pass on stdout")?).stderr(stderr.step("pass on stderr")?);
         command::confine(
             self.job,
             self.entrance,

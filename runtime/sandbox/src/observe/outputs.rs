@@ -1,34 +1,42 @@
-//! What a run does with its stdout and stderr that depends on whether they are pipes or files.
+//! What a run does with its stdout and stderr that depends on what takes them.
 
+use std::fs::File;
 use std::path::Path;
 
 use procfs::FromRead;
 use procfs::process::{MMapPath, MemoryMaps, Process, StatFlags};
 use toolahead_model::Taint;
-use toolahead_profiles::Runtime;
+use toolahead_profiles::{Question, Runtime};
 
 use super::helpers::command_line;
 use super::stop::{Decision, Stop};
-use crate::elf::is_libc;
+use crate::elf::{is_built_by_go, is_libc};
 use crate::trace::{Layout, OutputCall};
-
-/// One whose answer tells a pipe from a file.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Question {
-    Status(Layout),
-    Position { is_file: bool },
-}
 
 impl Stop<'_> {
     /// A process may have pointed the descriptor elsewhere.
     pub(super) fn on_output(&mut self, call: OutputCall) -> nix::Result<Decision> {
-        let descriptor = self.int(if call == OutputCall::Poll { 2 } else { 0 });
+        let descriptor = self.int(match call {
+            OutputCall::Poll => 2,
+            OutputCall::Ask(_, index) => index,
+            _ => 0,
+        });
         let target = self.scene.link_of(self.call.tracee, &format!("fd/{descriptor}"))?;
+        if !self.scene.outputs.contains(&target) {
+            return Ok(Decision::Allow);
+        }
         match call {
             OutputCall::Seek if (self.word(1), self.int(2)) == (0, libc::SEEK_CUR) => {
-                let is_file = target.is_absolute();
-                if self.scene.outputs.contains(&target) {
-                    self.look_at_output(descriptor, Question::Position { is_file });
+                if !self.is_accounted_for(descriptor, Question::Position) {
+                    self.depend_on_outlets();
+                    self.record.asked.output_position |= target.is_absolute();
+                }
+            }
+            OutputCall::Ask(question, _) => {
+                if self.record.asked.outlets.is_none()
+                    && !self.is_accounted_for(descriptor, question)
+                {
+                    self.depend_on_outlets();
                 }
             }
             OutputCall::Seek | OutputCall::Rewrite => self.use_output(&target, true),
@@ -45,41 +53,50 @@ impl Stop<'_> {
         if !self.scene.outputs.iter().any(|output| output == target) {
             return;
         }
-        self.depend_on_output();
+        self.depend_on_streams();
         if may_rewrite && target.is_absolute() {
             self.taint(Taint::Differs("the file that takes its output".to_owned()));
         }
     }
 
-    /// `descriptor` takes the run's output.
-    pub(super) fn look_at_output(&mut self, descriptor: i32, question: Question) {
-        if self.record.asked.output_files.is_none() && !self.is_for_buffers(descriptor, question) {
-            self.depend_on_output();
+    /// It takes the status of `descriptor`, which takes the run's output.
+    pub(super) fn look_at_output(&mut self, descriptor: i32, layout: Layout) {
+        if !self.record.asked.streams
+            && (layout == Layout::Statx || !self.is_accounted_for(descriptor, Question::Status))
+        {
+            self.depend_on_streams();
         }
     }
 
-    pub(super) fn depend_on_output(&mut self) {
-        self.record.asked.output_files = Some(self.scene.stage.job.call.surroundings.output_files);
+    /// It can tell what its two outputs are, and whether they are one.
+    pub(super) fn depend_on_streams(&mut self) {
+        self.depend_on_outlets();
+        self.record.asked.streams = true;
+    }
+
+    fn depend_on_outlets(&mut self) {
+        self.record.asked.outlets = Some(self.scene.stage.job.call.surroundings.outlets);
     }
 
     /// Whether the C library or a runtime of `runtimes.toml` asks, to set up its own stream.
-    fn is_for_buffers(&mut self, descriptor: i32, question: Question) -> bool {
+    fn is_accounted_for(&mut self, descriptor: i32, question: Question) -> bool {
         let runtime = self.runtime();
-        self.record.asked.hasty_output |= runtime.is_some_and(|it| it.hasty);
-        let allowed = match (question, runtime) {
-            (Question::Status(Layout::Statx), _) => return false,
-            (Question::Status(_), Some(Runtime { stats: None, .. })) => return true,
-            (Question::Status(_), _) if self.is_called_by_libc() => return true,
-            (Question::Status(_), Some(Runtime { stats: Some(count), .. })) => *count,
-            (Question::Position { is_file }, Some(it)) => it.seeks[usize::from(is_file)],
-            (_, None) => return false,
-        };
+        if runtime.is_some_and(|it| it.keeps) {
+            self.depend_on_outlets();
+        }
+        if runtime.is_some_and(|it| it.always.contains(&question))
+            || question == Question::Status && self.is_called_by_libc()
+        {
+            return true;
+        }
+        let Some(runtime) = runtime else { return false };
         let mut looks = self.scene.output_looks.borrow_mut();
         let looks = looks.entry(self.call.tracee).or_default();
         looks.push((descriptor, question));
         // A thread or a forked child has its streams already.
         let stat = || Process::new(self.call.tracee.0.as_raw()).and_then(|it| it.stat());
-        looks.iter().filter(|it| **it == (descriptor, question)).count() <= allowed
+        looks.iter().filter(|it| **it == (descriptor, question)).count()
+            <= runtime.times_at_start(question)
             && stat().is_ok_and(|it| it.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)
     }
 
@@ -94,6 +111,9 @@ impl Stop<'_> {
     fn runtime(&self) -> Option<&'static Runtime> {
         let program = self.scene.link_of(self.call.tracee, "exe").ok()?;
         let command = command_line(self.call.tracee.0.as_raw());
-        Runtime::of(program.file_name()?.as_encoded_bytes(), &command)
+        Runtime::of(program.file_name()?.as_encoded_bytes(), &command).or_else(|| {
+            let file = File::open(format!("/proc/{}/exe", self.call.tracee.0)).ok()?;
+            Runtime::of(b"go", &command).filter(|_| is_built_by_go(&file))
+        })
     }
 }

@@ -108,7 +108,7 @@ impl Stop<'_> {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
         }
         if name.starts_with("self/fdinfo/") {
-            self.depend_on_output();
+            self.depend_on_streams();
         }
         let shows_mappings = name.ends_with("maps") || name.starts_with("self/map_files");
         if shows_mappings && self.scene.ipc.borrow().has_salted_memory(&self.record.asked) {

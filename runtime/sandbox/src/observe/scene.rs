@@ -10,13 +10,12 @@ use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 use rustix::fs::{Statx, StatxFlags};
 use toolahead_model::{ResourceLimit, Stamp, ViewKind};
-use toolahead_profiles::CommandLine;
+use toolahead_profiles::{CommandLine, Question};
 use toolahead_record::{NodeId, QuickMap};
 
 use super::helpers::Helpers;
 use super::ipc::Objects;
 use super::listing::Listings;
-use super::outputs::Question;
 use super::resolve::former_path;
 use super::settings::Settings;
 use super::sight::Sight;

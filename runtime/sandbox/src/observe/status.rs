@@ -14,7 +14,6 @@ use toolahead_model::{FileKind, Stamp, Taint};
 use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, ROOT, Read};
 
-use super::outputs::Question;
 use super::resolve::{former_path, used_after_removal};
 use super::stop::{Decision, Stop, Target};
 use crate::trace::{Answer, Follow, Layout, PathArgument};
@@ -206,7 +205,7 @@ impl Stop<'_> {
     /// A file that has been removed stays on the device that the run was told of.
     fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
         if self.nameless.as_ref().is_some_and(|it| self.scene.outputs.contains(it)) {
-            self.look_at_output(number, Question::Status(layout));
+            self.look_at_output(number, layout);
             return None;
         }
         let (shown, mut status) = self.behind(number, mask)?;

@@ -1,6 +1,7 @@
 //! What a system call means, and which of its arguments say what. Each `u8` is an argument's index.
 
 use toolahead_model::IpcKind;
+use toolahead_profiles::Question;
 
 /// Whether a link at the end of a path is followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,7 +215,7 @@ pub enum ProcessCall {
     },
 }
 
-/// A call on stdout or stderr that only one of a pipe and a file takes.
+/// A call on stdout or stderr that tells one outlet from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputCall {
     Sync,
@@ -222,4 +223,6 @@ pub enum OutputCall {
     Rewrite,
     /// `epoll_ctl`, whose third argument is the descriptor.
     Poll,
+    /// With the index of the descriptor.
+    Ask(Question, u8),
 }

@@ -2,7 +2,7 @@
 
 use syscalls::Sysno;
 use toolahead_model::{IpcKind, ViewKind};
-use toolahead_profiles::SyscallRules;
+use toolahead_profiles::{Question, SyscallRules};
 
 use super::operation::{
     Address, DESCRIPTOR, Debugging, Follow, IpcCall, Layout, Look, Modification, OpenFlags,
@@ -20,6 +20,8 @@ pub enum When {
     AnyBit(u8, u32),
     NoBit(u8, i32),
     Pointer(u8),
+    Either(&'static When, &'static When),
+    Both(&'static When, &'static When),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,18 @@ pub struct Entry {
 impl Entry {
     pub const UNKNOWN: Self =
         Self { name: "a system call", operation: Operation::Unknown, when: When::Always };
+
+    /// What a call of this number does, given its arguments.
+    pub fn decode(&self, arguments: [u64; 6]) -> Operation {
+        let asks = |question| Operation::OnOutput(OutputCall::Ask(question, 0));
+        match (self.operation, arguments[1] as i32) {
+            (Operation::Fcntl, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => asks(Question::Copy),
+            (Operation::Fcntl, command) if OUTPUT_FCNTLS.contains(&command) => {
+                asks(Question::Flags)
+            }
+            (operation, _) => operation,
+        }
+    }
 
     /// Which calls of this number change no file, and so can come as notifications.
     pub fn only_reads(&self) -> Option<When> {
@@ -112,6 +126,12 @@ const SHARED_FCNTLS: [i32; 9] = [
 ];
 const F_SETOWN_EX: i32 = 15;
 
+/// They copy a descriptor, or tell what it is.
+#[rustfmt::skip]
+const OUTPUT_FCNTLS: [i32; 6] = [
+    libc::F_DUPFD, libc::F_DUPFD_CLOEXEC, libc::F_GETFL, libc::F_SETFL, libc::F_GETPIPE_SZ, libc::F_SETPIPE_SZ,
+];
+
 /// The commonest requests that change no file, or only one that is open for writing.
 #[rustfmt::skip]
 const PLAIN_IOCTLS: [i32; 9] = [
@@ -140,6 +160,7 @@ pub const MIRRORED_PRCTLS: [i32; 3] =
 
 const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
 const OUTPUTS: When = When::OneOf(0, &[1, 2]);
+const FCNTL_ON_OUTPUT: When = When::Both(&OUTPUTS, &When::OneOf(1, &OUTPUT_FCNTLS));
 const LIMITS: &[i32] = &[libc::RLIMIT_CORE as i32, libc::RLIMIT_AS as i32];
 const ARCH_SET_FS: i32 = 0x1002;
 const PRLIMIT: Operation =
@@ -150,6 +171,7 @@ const CALLS: &[Row] = {
     use Follow::{If, No, Unless, Yes};
     use Modification::{Mode, Owner, RemoveXattr, SetXattr, Size, Times};
     use Operation::*;
+    use OutputCall::Ask;
     use When::*;
     &[
         (&["stat"], Status(path(0, Yes), Layout::Stat), Always),
@@ -214,9 +236,15 @@ const CALLS: &[Row] = {
         (&["fsync", "fdatasync"], OnOutput(OutputCall::Sync), Always),
         (&["epoll_ctl"], OnOutput(OutputCall::Poll), OneOf(2, &[1, 2])),
         (&["lseek"], OnOutput(OutputCall::Seek), OUTPUTS),
-        (&["ftruncate", "pwrite64", "pwritev"], OnOutput(OutputCall::Rewrite), OUTPUTS),
+        (&["ftruncate", "pwrite64", "pwritev", "pwritev2"], OnOutput(OutputCall::Rewrite), OUTPUTS),
+        (&["dup"], OnOutput(Ask(Question::Copy, 0)), OUTPUTS),
+        (&["dup2", "dup3"], OnOutput(Ask(Question::Copy, 0)), Both(&OUTPUTS, &NoneOf(1, &[1, 2]))),
+        (&["sendfile", "vmsplice", "fadvise64", "sync_file_range"], OnOutput(Ask(Question::Transfer, 0)), OUTPUTS),
+        (&["pread64", "preadv", "preadv2"], OnOutput(Ask(Question::Transfer, 0)), OUTPUTS),
+        (&["tee"], OnOutput(Ask(Question::Transfer, 1)), OneOf(1, &[1, 2])),
+        (&["splice", "copy_file_range"], OnOutput(Ask(Question::Transfer, 2)), OneOf(2, &[1, 2])),
         (&["flock"], Flock, Always),
-        (&["fcntl"], Fcntl, OneOf(1, &RECORD_LOCKS)),
+        (&["fcntl"], Fcntl, Either(&OneOf(1, &RECORD_LOCKS), &FCNTL_ON_OUTPUT)),
         // Some change a file's flags through a descriptor that is open only to read.
         (&["ioctl"], Ioctl, NoneOf(1, &PLAIN_IOCTLS)),
         (&["socket"], Socket, Always),
@@ -261,10 +289,10 @@ const CALLS: &[Row] = {
 const WITHOUT_NAMESPACES: &[Row] = {
     use Operation::{Absent, Fcntl, OnProcess, OnSocket, WorkingDirectory};
     use ProcessCall::{Prioritise, Schedule, Signal};
-    use When::{Always, NoneOf, OneOf};
+    use When::{Always, Either, NoneOf, OneOf};
     &[
         (&["getcwd"], WorkingDirectory, Always),
-        (&["fcntl"], Fcntl, OneOf(1, &SHARED_FCNTLS)),
+        (&["fcntl"], Fcntl, Either(&OneOf(1, &SHARED_FCNTLS), &FCNTL_ON_OUTPUT)),
         (&["listen"], OnSocket(SocketCall::Listen), Always),
         (&["getsockname"], OnSocket(SocketCall::OwnName), Always),
         (&["getpeername"], OnSocket(SocketCall::PeerName), Always),

@@ -301,8 +301,9 @@ impl<'a> Tracer<'a> {
 
     fn decide(&mut self, tracee: Tracee, call: SystemCall, lane: Lane) -> nix::Result<Reply> {
         self.delay.count_call();
-        let Entry { name, operation, .. } = self.table.get(call.number).unwrap_or(Entry::UNKNOWN);
         let SystemCall { number, arguments } = call;
+        let entry = self.table.get(number).unwrap_or(Entry::UNKNOWN);
+        let (name, operation) = (entry.name, entry.decode(arguments));
         if let Some(file) = self.stub.and_then(|stub| stub.file_for(call)) {
             let file = file.try_clone().map_err(|_| Errno::EIO)?;
             return Ok(Reply::Hand { file, closes_on_exec: true });

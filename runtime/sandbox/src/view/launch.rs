@@ -1,8 +1,9 @@
 //! Starting a run on Linux and following it to its end, whichever view it has.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::thread;
 
@@ -25,6 +26,8 @@ pub struct Launch {
     start: PipeWriter,
     messages: PipeReader,
     sources: Vec<Source>,
+    /// How /proc names the run's ends of them.
+    outputs: Vec<PathBuf>,
     from_init: UnixStream,
     from_command: UnixStream,
 }
@@ -34,8 +37,10 @@ impl Launch {
         let (job, table) = (stage.job, Table::new(&stage.job.host));
         let has_stub = stage.may_have_stub && Stub::suits(&job.call);
         let ((go, start), (messages, tell)) = (pipe()?, pipe()?);
-        let Outputs { sources, stdout, stderr } =
-            Outputs::new(job.call.streams, job.call.surroundings.output_files)?;
+        let Outputs { sources, ends } =
+            Outputs::new(job.call.streams, job.call.surroundings.outlets)?;
+        let link = |end: &OwnedFd| format!("/proc/self/fd/{}", end.as_raw_fd());
+        let outputs = ends.iter().flatten().map(link).flat_map(std::fs::read_link).collect();
         let pair = || UnixStream::pair().step("make a socket pair");
         let ((devices, from_init), (tracer, from_command)) = (pair()?, pair()?);
         let init = Init {
@@ -48,12 +53,14 @@ impl Launch {
             is_held: stage.footing.is_some(),
             go,
             tell,
-            stdout,
-            stderr,
+            outputs: ends,
         };
         let processes = Processes::create(job.host.view, || init.run())?;
         let stub = has_stub.then(|| Stub::create(&table).ok()).flatten().map(Rc::new);
-        Ok((Self { table, stub, start, messages, sources, from_init, from_command }, processes))
+        Ok((
+            Self { table, stub, start, messages, sources, outputs, from_init, from_command },
+            processes,
+        ))
     }
 
     pub fn observer<'a>(
@@ -62,9 +69,13 @@ impl Launch {
         sight: &'a dyn Sight,
         processes: &Processes,
     ) -> Observer<'a> {
-        let link = |source: &Source| format!("/proc/self/fd/{}", source.end.as_raw_fd());
-        let outputs = self.sources.iter().map(link).flat_map(std::fs::read_link).collect();
-        Observer::new(Scene::new(stage, sight, processes.init, outputs, self.stub.clone()))
+        Observer::new(Scene::new(
+            stage,
+            sight,
+            processes.init,
+            self.outputs.clone(),
+            self.stub.clone(),
+        ))
     }
 
     /// `assist` does the supervisor's part while init builds the view, and `refresh` when a spare's is wanted.

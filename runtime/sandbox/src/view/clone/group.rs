@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
@@ -56,10 +56,11 @@ impl Start<'_> {
     ) -> Result<Option<Executed>, Failure> {
         let Stage { job, findings, orders, .. } = *self.stage;
         // Without a tracer, nothing would show that it rewrites a file.
-        let Outputs { sources, stdout, stderr } = Outputs::new(self.call.streams, [false; 2])?;
+        let Outputs { sources, ends } = Outputs::new(self.call.streams, Default::default())?;
         let mut words = self.wrapper.iter().cloned().chain(self.call.argv.iter().map(Into::into));
         let mut command = Command::new(words.next().ok_or("it is empty").step("read the command")?);
         let stdin = empty_stdin(self.call).step("open its stdin")?;
+        let [stdout, stderr] = ends.map(|end| end.map_or_else(Stdio::null, Stdio::from));
         command.args(words).stdin(stdin).stdout(stdout).stderr(stderr);
         let (mut failures, mut tell) = io::pipe().step("make a pipe")?;
         // SAFETY: there is one thread, and the child leaves by `exec` or `_exit`.

@@ -328,7 +328,7 @@ impl Monitor<'_> {
                     let target = fs::read_link(&here).unwrap_or_default();
                     if here.starts_with("/proc") && is_nameless(&target) {
                         if here.ends_with("fd/1") || here.ends_with("fd/2") {
-                            self.stage.findings.record().asked.output_files = Some([false; 2]);
+                            self.stage.findings.record().asked.outlets = Some(Default::default());
                         }
                         return Ok(None);
                     }

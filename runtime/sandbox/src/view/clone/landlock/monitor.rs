@@ -73,11 +73,8 @@ impl<'a> Monitor<'a> {
         Reply::Fail(Errno::EPERM)
     }
 
-    fn decide(
-        &mut self,
-        caller: &Caller,
-        Entry { name, operation, .. }: Entry,
-    ) -> nix::Result<Reply> {
+    fn decide(&mut self, caller: &Caller, entry: Entry) -> nix::Result<Reply> {
+        let (name, operation) = (entry.name, entry.decode(caller.arguments));
         if let Some(reply) = self.on_files(caller, operation)? {
             return Ok(reply);
         }
