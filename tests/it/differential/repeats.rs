@@ -26,8 +26,13 @@ for number in [*range(10)] * 100:
     there, absent = f'{folder}/d/{number}', f'{folder}/d/no{number}'
     os.stat(there), ask(lambda: os.readlink(there)), ask(lambda: os.stat(absent))
     ask(lambda: os.open(absent, 0)), os.access(absent, os.R_OK)
+    assert os.readlink(f'{folder}/d/link{number}') == str(number)
 assert waits() - before < 500";
-    replays(host, "mkdir d; cd d; seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
+    replays(
+        host,
+        "mkdir d; cd d; for n in $(seq 0 9); do touch $n; ln -s $n link$n; done",
+        &python(&format!("{LOOK}{script}")),
+    );
 }
 
 fn so_do_opens_and_the_status_of_open_files(host: &Host) {
@@ -59,11 +64,20 @@ fn the_status_of_an_open_file_follows_plain_writes(host: &Host) {
 fn answers_follow_the_writes_of_any_process(host: &Host) {
     let script = "for change in ['echo 1 > d/new', 'echo more >> d/a', 'chmod 600 d/b', 'mkdir d/sub', 'rm d/c',
         'ln -s a d/c', 'ln -sfn e l', 'ln d/b d/second', 'mv d old', 'mv e d', 'rm -r d', 'ln -s old d']:
-    look('d', 'd/a', 'd/b', 'd/c', 'd/new', 'd/sub/x', 'l/a', 'e/a', 'old/a')
+    look('l', 'd', 'd/a', 'd/b', 'd/c', 'd/new', 'd/sub/x', 'l/a', 'e/a', 'old/a')
     subprocess.run(change, shell=True, check=True)
-look('d', 'd/a', 'l/a')";
+look('l', 'd', 'd/a', 'l/a')";
     let setup = "mkdir d e; echo 1 | tee d/a d/b d/c; echo 12345 > e/a; ln -s d l";
     replays(host, setup, &python(&format!("{LOOK}{script}")));
+}
+
+fn a_links_target_is_cut_to_the_buffer(host: &Host) {
+    let script = "import ctypes
+libc, link = ctypes.CDLL(None), os.path.abspath('l').encode()
+for room in [0, 1, 5, 6, 7, -1] * 3:
+    one, other = (ctypes.create_string_buffer(b'........') for _ in range(2))
+    print(libc.readlink(link, one, room), one.value, libc.readlinkat(7, link, other, room), other.value)";
+    replays(host, "ln -s target l", &python(&format!("{LOOK}{script}")));
 }
 
 fn a_link_count_follows_the_other_name(host: &Host) {
@@ -213,6 +227,7 @@ on_every_traced_host!(
     repeats_stay_in_the_process,
     the_status_of_an_open_file_follows_plain_writes,
     answers_follow_the_writes_of_any_process,
+    a_links_target_is_cut_to_the_buffer,
     a_link_count_follows_the_other_name,
     a_descriptor_shows_what_was_written,
     a_repeated_lock_still_keeps_others_out,

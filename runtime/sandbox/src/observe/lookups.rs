@@ -48,7 +48,10 @@ impl Lookups {
         if let [Walk { written, target: Some(target), .. }] = &stop.walks[..]
             && written.starts_with(b"/")
             && !target.touched
-            && matches!(target.kind, None | Some(FileKind::File | FileKind::Directory))
+            && matches!(
+                target.kind,
+                None | Some(FileKind::File | FileKind::Directory | FileKind::Link)
+            )
             && stop.call.lane == Lane::Notification
             && self.0.len() < MOST_LOOKUPS
             && let Some(shape) = Shape::of(stop.call.operation)

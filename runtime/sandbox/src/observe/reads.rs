@@ -35,7 +35,22 @@ impl Stop<'_> {
             self.record.read(target.id, Read::Xattrs);
             self.check_acl(target);
         }
-        Ok(self.reading(target))
+        let decision = self.reading(target);
+        if let (Look::ReadLink, Decision::Allow) = (look, &decision) {
+            self.repeat_link(target, self.int(at.next() as u8 + 1));
+        }
+        Ok(decision)
+    }
+
+    /// A toolchain that lies behind a link has each `realpath` read it.
+    fn repeat_link(&self, target: Target, room: i32) {
+        let link = self.record[target.id].live_target().map(|it| it.as_os_str().as_bytes());
+        if let (Some(link), Ok(room @ 1..)) = (link, usize::try_from(room))
+            && target.complete
+            && self.is_as_recorded(target)
+        {
+            self.repeat_for_path(target.id, Answer::Reads(&link[..room.min(link.len())]));
+        }
     }
 
     /// An ordinary user's namespace does not map the other users that an ACL names.

@@ -143,16 +143,20 @@ toolahead_stub:
     tbnz x5, 63, .Lfail
     cmp x5, {OPENS}
     b.eq .Lopen
+    cmp x5, {READS}
+    b.eq .Lbuffer
     cbnz x5, .Lpass
     ldrb w1, [x6, 5]
     cbz w1, .Lanswer
-    // The caller gets the entry's data, which is whole words, and after that the kernel's result.
+.Lbuffer:
     ldrb w1, [x6, 4]
     ldr x1, [x16, x1, lsl 3]
     cbz x1, .Lreturn
     tst x1, 0xff00000000000000
     b.ne .Lreturn
     ldrh w4, [x4, 2]
+    cbnz x5, .Lread
+    // The caller gets the entry's data, which is whole words, and after that the kernel's result.
     ldrb w6, [x6, 5]
     add x7, x7, .Lresult
     mov x2, 0
@@ -164,6 +168,15 @@ toolahead_stub:
     add x2, x2, 8
     cmp x2, x6, lsl 3
     b.lo .Lcopy
+    b .Lanswer
+
+.Lread:
+    mov x5, x4
+.Lbyte:
+    ldrb w0, [x3], 1
+    strb w0, [x1], 1
+    subs x4, x4, 1
+    b.ne .Lbyte
     b .Lanswer
 
 .Lpass:

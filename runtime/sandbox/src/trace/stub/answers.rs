@@ -15,7 +15,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use toolahead_record::{NodeId, QuickMap};
 
 use super::code::{
-    ENTRIES, HASH_FACTOR, NUMBERS, OPENS, PASSES, SHAPES, SIZE, SLOT_BITS, SLOTS,
+    ENTRIES, HASH_FACTOR, NUMBERS, OPENS, PASSES, READS, SHAPES, SIZE, SLOT_BITS, SLOTS,
     stub_and_bootstrap,
 };
 use super::shape::{Shape, Subject};
@@ -28,6 +28,8 @@ pub enum Answer<'a> {
     /// It succeeds, and fills in this. For a descriptor that may be only the start of the structure,
     /// and the rest is the kernel's.
     Status(&'a [u8]),
+    /// It gives the target of a link, which is not empty.
+    Reads(&'a [u8]),
     /// The stub makes the call itself, past the filter.
     Passes,
     /// The same for an open, which must lead to this device and inode.
@@ -95,6 +97,7 @@ impl Answers {
         let (result, data) = match answer {
             Answer::Fails(errno) => (-(errno as i32), &[][..]),
             Answer::Status(data) => (0, data),
+            Answer::Reads(data) => (READS, data),
             Answer::Passes => (PASSES, &[][..]),
             Answer::Opens((device, inode)) => {
                 identity = [device, inode].map(u64::to_ne_bytes);

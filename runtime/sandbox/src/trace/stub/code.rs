@@ -26,6 +26,8 @@ pub const NO_ARGUMENT: u8 = 6;
 /// The results that tell the stub to make the call itself. 0 and below are the call's own.
 pub const PASSES: i32 = 1;
 pub const OPENS: i32 = 2;
+/// The call fills its buffer with the entry's data, and returns how much that is.
+pub const READS: i32 = 3;
 /// The part of a `stat` with the size and the times.
 pub const SIZE_AT: usize = std::mem::offset_of!(libc::stat, st_size);
 pub const SIZE_AND_TIMES: usize = std::mem::offset_of!(libc::stat, st_ctime_nsec) + 8 - SIZE_AT;
@@ -45,6 +47,7 @@ macro_rules! assemble {
             AFTER_OWN_CALL = const code::AFTER_OWN_CALL,
             AFTER_OWN_OPEN = const code::AFTER_OWN_OPEN,
             OPENS = const code::OPENS,
+            READS = const code::READS,
             SIZE_AT = const code::SIZE_AT,
             SIZE_AND_TIMES = const code::SIZE_AND_TIMES,
             SHAPES = const code::SHAPES,

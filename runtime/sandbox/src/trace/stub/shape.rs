@@ -54,7 +54,9 @@ impl Shape {
                 buffer_words: (size_of::<rustix::fs::Statx>() / 8) as u8,
                 ..shape(at, 3)
             },
-            Operation::Look(at, Look::ReadLink) => shape(at, at.next() as u8 + 1),
+            Operation::Look(at, Look::ReadLink) => {
+                Self { buffer: at.next() as u8, ..shape(at, at.next() as u8 + 1) }
+            }
             Operation::Access { at, mode } => shape(at, mode),
             Operation::Open(at, OpenFlags::Argument(flags)) => {
                 Self { flags: IS_KNOWN | MAKES_DESCRIPTOR, ..shape(at, flags) }

@@ -133,6 +133,8 @@ toolahead_stub:
     movsxd r9, dword ptr [r8 + 4]
     cmp r9, {OPENS}
     je .Lopen
+    cmp r9, {READS}
+    je .Lread
     test r9, r9
     js .Lfail
     jnz .Lpass
@@ -150,6 +152,17 @@ toolahead_stub:
     lea rsi, [rsp + .Lresult]
     movzx ecx, byte ptr [rbx + 5]
     rep movsq
+    jmp .Lanswer
+
+.Lread:
+    movzx ecx, byte ptr [rbx + 4]
+    mov rdi, [rsp + .Lsaved + 8 * rcx]
+    test rdi, rdi
+    jz .Lreturn
+    lea rsi, [r8 + rdx + 8]
+    movzx ecx, word ptr [r8 + 2]
+    mov r9, rcx
+    rep movsb
     jmp .Lanswer
 
 .Lpass:
