@@ -69,7 +69,7 @@ macro_rules! on_hosts {
 pub type Named = (&'static str, fn() -> Host);
 
 /// The scenarios that a fenced clone does not play.
-const NOT_IN_A_CLONE: [&str; 20] = [
+const NOT_IN_A_CLONE: [&str; 19] = [
     // They must hit after a change beside their inputs. A fence validates whole folders, from the start.
     "a_file_edited_before_the_run_first_reads_it",
     "a_folders_mtime_counts_whoever_asks",
@@ -81,7 +81,6 @@ const NOT_IN_A_CLONE: [&str; 20] = [
     "a_reader_gets_the_last_line_of_a_removed_log",
     "space_is_reserved_in_a_live_file",
     "reserved_space_is_given_back",
-    "the_callers_niceness",
     "a_file_is_changed_and_removed_while_open",
     "a_caller_that_may_make_only_unix_sockets",
     // They must hit after calls that only a tracer can answer.

@@ -1,6 +1,6 @@
 //! Verify mode: a call that would hit runs for real, and the two are compared.
 
-use crate::support::{Daemon, Ran, Run, World};
+use crate::support::{Daemon, Ran, Run, World, wait_for};
 
 const T: &str = "./t.sh";
 
@@ -56,6 +56,35 @@ fn other_output_is_shown_and_other_files_suspend_the_check() {
         assert_eq!(world.toolahead(&["verify", "--resume"]).ok().contains(T), suspends);
         assert!(world.ahead(&[T]).status.success());
     }
+}
+
+#[test]
+fn what_only_the_real_run_does_to_the_names_is_a_difference() {
+    // This variable may differ between the two.
+    let (world, _daemon) = project(r#"[ "$CODEX_TOOL_CALL_ID" = ahead ] || eval "$1""#);
+    world.sh("touch a b; mkdir d e");
+    for (change, told) in [
+        ("rm a", "a was removed"),
+        ("mv d moved", "d was removed"),
+        ("mkdir new", "new was written"),
+        ("ln b second", "second was written"),
+        ("chmod 700 e", "e was written"),
+    ] {
+        world.toolahead(&["allow", &format!("{T} '{change}'")]).ok();
+        let ahead = format!("CODEX_TOOL_CALL_ID=ahead toolahead ahead --wait -- {T} '{change}'");
+        world.sh(&format!("{ahead}; CODEX_TOOL_CALL_ID=real toolahead run -- {T} '{change}'"));
+        wait_for(told, || world.why().contains(told));
+    }
+}
+
+#[test]
+fn the_real_run_has_a_socket_if_its_caller_has() {
+    let (world, _daemon) = project("test -S /dev/stdout && touch socket");
+    let parent = "import socket, subprocess, sys
+ours, theirs = socket.socketpair(); subprocess.run(sys.argv[1:], stdout=theirs)";
+    world.write("../outside/parent.py", parent);
+    verified(&world, "python3 -I ../outside/parent.py @ ./t.sh");
+    assert_eq!((world.read("socket"), world.stat("verify_differences")), (String::new(), 0));
 }
 
 #[test]

@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
-use toolahead_model::{Asked, Call, Miss, Origin, Outlet, Prepared, Stream, Streams, Timestamp};
+use toolahead_model::{
+    Asked, Attribute, Call, Miss, Origin, Outlet, Prepared, Stream, Streams, Timestamp,
+};
 use toolahead_replay::{Failed, HeldLocks, Journals, Times, manifest};
 use toolahead_snapshot::Rights;
 use toolahead_store::{Door, Project};
 
 use crate::fifo::lock_within;
 use crate::link::PATIENCE;
+use crate::readers::{self, Shown, Unprinted};
 use crate::replay::Replay;
 use crate::surroundings::{has_earlier_output, outlets};
 
-/// What a pipe holds. A command that writes more learns whether its reader has left.
-const PIPE_BYTES: u64 = 1 << 16;
 /// How long a commit may make no progress before its client counts as stopped. A busy machine holds
 /// one up for a while, and a command that does not wait runs on top of half of its own effects.
 const STANDSTILL: Duration = Duration::from_secs(5);
@@ -99,45 +100,36 @@ impl Validated<'_> {
 
     /// After a miss the files are as they were. A commit that is torn is replayed as a failure.
     pub fn apply(self) -> Result<Replay, Miss> {
+        self.apply_noting(&mut None)
+    }
+
+    /// The same, and `shown` says how much of the output a miss has printed already, if it began to.
+    pub(crate) fn apply_noting(self, shown: &mut Option<Shown>) -> Result<Replay, Miss> {
         let (prepared, Caller { project, call, origin, .. }) = (&self.prepared, self.caller);
         let times =
             Times::choose(prepared, project.workspace(), &call.surroundings.foreseen, self.claimed);
-        let stdout = prepared.output.chunks.iter().filter(|(stream, _)| *stream == Stream::Stdout);
-        let may_be_cut = *origin == Origin::Shell
-            && stdout.map(|(_, length)| length).sum::<u64>() > PIPE_BYTES
-            && outlets()[0] == Some(Outlet::Pipe);
-        // Only the command itself knows what it does once `head` has left.
-        let mut is_stdout_done = false;
-        let print_first = || {
-            if may_be_cut {
-                let whole = Replay::new(prepared.status, prepared.wall, &prepared.output);
-                whole.and_then(|mut it| it.write_to(&mut io::stdout(), &mut io::sink())).map_err(
-                    |_| {
-                        Miss::CallDiffers(
-                            "having a reader that left before the end of the output".to_owned(),
-                        )
-                    },
-                )?;
-                is_stdout_done = true;
+        let mut replay = self.replay;
+        let print = || {
+            if *origin != Origin::Shell || !readers::may_leave() {
+                return Ok(());
+            }
+            let (bytes, printed) = replay.print();
+            *shown = Some(bytes);
+            match printed {
+                Ok(()) => {}
+                Err(Unprinted::Failed(cause)) => {
+                    replay = Replay::failure(&format_args!("cannot write the output: {cause}"));
+                }
+                Err(Unprinted::ReaderLeft) => {
+                    let how = "having a reader that left before the end of the output";
+                    return Err(Miss::CallDiffers(how.to_owned()));
+                }
             }
             Ok(())
         };
-        match toolahead_replay::apply(
-            prepared,
-            &self.folder,
-            times,
-            &journals(project),
-            print_first,
-        ) {
-            Ok(()) => {
-                let mut replay = self.replay;
-                replay.is_stdout_done = is_stdout_done;
-                Ok(replay)
-            }
-            Err(Failed::RolledBack(miss)) if !is_stdout_done => Err(miss),
-            Err(Failed::RolledBack(miss)) => Ok(Replay::failure(&format_args!(
-                "{miss}. The files are as before; run the command again"
-            ))),
+        match toolahead_replay::apply(prepared, &self.folder, times, &journals(project), print) {
+            Ok(()) => Ok(replay),
+            Err(Failed::RolledBack(miss)) => Err(miss),
             Err(Failed::Torn(torn)) => Ok(Replay::failure(&torn)),
         }
     }
@@ -165,7 +157,8 @@ fn journals(project: &Project) -> Journals {
     Journals::of(project.workspace(), &project.runtime_dir())
 }
 
-/// The caller must find no System V object where the run found none, and be let trace as it was.
+/// The caller must find no System V object where the run found none, have its attributes, and be let
+/// trace as it was.
 fn check_processes(asked: &Asked) -> Result<(), Miss> {
     for (kind, key) in &asked.ipc_keys {
         match toolahead_process::find_ipc_object(*kind, *key) {
@@ -176,8 +169,10 @@ fn check_processes(asked: &Asked) -> Result<(), Miss> {
             _ => return Err(Miss::Busy(format!("the System V key {key:#x}"))),
         }
     }
-    if asked.niceness.is_some_and(|it| it != toolahead_process::niceness()) {
-        return Err(Miss::CallDiffers("its niceness, which the command asks for".to_owned()));
+    let differs =
+        |(it, value): &(&Attribute, &String)| toolahead_process::attribute(**it) != **value;
+    if let Some((attribute, _)) = asked.attributes.iter().find(differs) {
+        return Err(Miss::CallDiffers(attribute.in_words().to_owned()));
     }
     // We are nobody's tracer, so only a filter would refuse it for another reason.
     if asked.ptrace && ptrace::cont(Pid::this(), None) != Err(Errno::ESRCH) {

@@ -14,7 +14,9 @@ use signal_hook::consts::SIGPIPE;
 use toolahead_model::{Call, Miss, ResourceLimit, Streams, Surroundings};
 use toolahead_process::is_ignored;
 
-use crate::surroundings::{is_null, outlets, placeholders, redirects, surroundings};
+use crate::surroundings::{
+    is_null, outlets, outputs_overwrite_each_other, placeholders, redirects, surroundings,
+};
 
 /// The limits that the kernel enforces.
 const RESOURCES: &[Resource] = &[
@@ -95,6 +97,10 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
         Some("stdin is not /dev/null".to_owned())
     } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
         Some("its output goes to a terminal".to_owned())
+    } else if outlets().contains(&None) {
+        Some("its output goes to a device".to_owned())
+    } else if streams == Streams::Merged && outputs_overwrite_each_other() {
+        Some("its stdout and stderr write over each other in one file".to_owned())
     } else {
         // A run's stand-in shows reads and writes, but not the uses of these.
         let opaque = inherited.iter().find(|(_, kind)| kind.is_socket() || kind.is_dir());

@@ -6,20 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Verdict};
+use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Streams, Verdict};
 use toolahead_process::{is_ignored, is_pending};
 use toolahead_snapshot::Rights;
 use toolahead_store::Project;
 
-use crate::accept::{Caller, Validated, await_earlier_commit};
+use crate::accept::{Caller, await_earlier_commit};
 use crate::daemon::Daemon;
 use crate::normal::run_as_child;
+use crate::readers::Shown;
 use crate::replay::{Replay, print_so_far};
 use crate::start::start_daemon;
+use crate::tee::Tee;
 use crate::verify::Verification;
 
 /// What agents and terminals end a command with, short of SIGKILL.
-const ENDINGS: [Signal; 5] =
+pub(crate) const ENDINGS: [Signal; 5] =
     [Signal::SIGALRM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 
 /// Limits on a caller that are not those of its own process.
@@ -36,27 +38,36 @@ pub struct Missed {
     pub miss: Miss,
     daemon: Option<Daemon>,
     verification: Option<Box<Verification>>,
+    /// The output that a replay had printed when it was rolled back.
+    shown: Option<(Streams, Shown)>,
 }
 
 impl Missed {
     fn new(miss: Miss, daemon: Option<Daemon>) -> Self {
-        Self { miss, daemon, verification: None }
+        Self { miss, daemon, verification: None, shown: None }
     }
 
     /// Runs the command as a child with our own streams, and tells the daemon how it ended.
     pub fn run(mut self, argv: &[OsString]) -> io::Result<Status> {
         let started = Instant::now();
-        let status = match &mut self.verification {
-            Some(verification) => verification.run(argv)?,
-            None => run_as_child(argv)?.0,
+        let status = match (&mut self.verification, self.shown) {
+            (Some(verification), _) => verification.run(argv)?,
+            (None, Some((streams, shown))) => {
+                let tee = Tee::after(streams, shown);
+                let ended = run_as_child(argv);
+                let _ = tee.map(Tee::finish);
+                ended?.0
+            }
+            (None, None) => run_as_child(argv)?.0,
         };
         self.ran(status, started.elapsed());
         Ok(status)
     }
 
-    /// Whether the daemon can learn from how the command ends.
+    /// Whether [`Self::run`] does more than becoming the command would.
     pub fn is_watched(&self) -> bool {
-        self.daemon.is_some() && !matches!(self.miss, Miss::NotAdmitted(_) | Miss::NoIsolation(_))
+        let is_learned = !matches!(self.miss, Miss::NotAdmitted(_) | Miss::NoIsolation(_));
+        self.daemon.is_some() && is_learned || self.shown.is_some()
     }
 
     /// Tells the daemon how the command ended.
@@ -141,7 +152,8 @@ fn claim_by(
         }
         validated => validated,
     };
-    match validated.and_then(Validated::apply) {
+    let mut shown = None;
+    match validated.and_then(|it| it.apply_noting(&mut shown)) {
         Ok(mut replay) => {
             daemon.conclude(Verdict::Replayed);
             (replay.waited, replay.native) = (started.elapsed(), offer.native);
@@ -149,7 +161,8 @@ fn claim_by(
         }
         Err(miss) => {
             let told = daemon.send(&Request::Verdict(Verdict::Rejected(miss.clone())));
-            Claim::Miss(Missed::new(miss, told.is_ok().then_some(daemon)))
+            let shown = shown.map(|shown| (call.streams, shown));
+            Claim::Miss(Missed { shown, ..Missed::new(miss, told.is_ok().then_some(daemon)) })
         }
     }
 }

@@ -9,11 +9,13 @@ mod daemon;
 mod fifo;
 mod link;
 mod normal;
+mod readers;
 pub mod reads;
 mod replay;
 mod rights;
 mod start;
 mod surroundings;
+mod tee;
 mod verify;
 
 pub use accept::{Caller, Validated, await_earlier_commit};

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use toolahead_model::{Output, Status, Stream, wire};
 
+use crate::readers::{self, Shown, Unprinted};
+
 /// What `env` and `timeout` exit with when they fail themselves.
 const OUR_FAILURE: i32 = 125;
 
@@ -18,8 +20,6 @@ pub struct Replay {
     pub native: Duration,
     output: Box<dyn Read + Send>,
     chunks: Vec<(Stream, u64)>,
-    /// Its stdout has been written already.
-    pub(crate) is_stdout_done: bool,
 }
 
 impl Replay {
@@ -29,7 +29,7 @@ impl Replay {
             return Err(io::Error::other("its output is cut short"));
         }
         let (output, chunks) = (Box::new(file), output.chunks.clone());
-        Ok(Self { status, waited: wall, native: wall, output, chunks, is_stdout_done: false })
+        Ok(Self { status, waited: wall, native: wall, output, chunks })
     }
 
     /// Takes the place of a command that can neither be replayed nor be run.
@@ -41,7 +41,6 @@ impl Replay {
             native: Duration::ZERO,
             chunks: vec![(Stream::Stderr, message.len() as u64)],
             output: Box::new(Cursor::new(message)),
-            is_stdout_done: false,
         }
     }
 
@@ -51,10 +50,12 @@ impl Replay {
 
     /// Writes the output in the order in which it came.
     pub fn write_to(&mut self, stdout: &mut impl Write, stderr: &mut impl Write) -> io::Result<()> {
-        match self.is_stdout_done {
-            true => write_output(&mut self.output, &self.chunks, &mut io::sink(), stderr),
-            false => write_output(&mut self.output, &self.chunks, stdout, stderr),
-        }
+        write_output(&mut self.output, &self.chunks, stdout, stderr)
+    }
+
+    /// Writes it to our own streams at the pace of their readers, which leaves none for `write_to`.
+    pub(crate) fn print(&mut self) -> (Shown, Result<(), Unprinted>) {
+        readers::print(&mut self.output, &std::mem::take(&mut self.chunks))
     }
 }
 

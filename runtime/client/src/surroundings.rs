@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{F_GETFL, OFlag, fcntl};
+use nix::fcntl::{F_GETFL, F_SETFL, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::{fstat, stat};
-use toolahead_model::{FileKind, Foreseen, Outlet, Stamp, Surroundings};
+use toolahead_model::{Attribute, FileKind, Foreseen, Outlet, Stamp, Stream, Surroundings};
 
 pub(crate) fn surroundings() -> Surroundings {
     let interfaces = toolahead_snapshot::interfaces();
@@ -19,6 +19,7 @@ pub(crate) fn surroundings() -> Surroundings {
         maps_one_user: toolahead_fs::maps_one_user(),
         offline: interfaces == Some(toolahead_snapshot::OFFLINE),
         only_unix_sockets: interfaces.is_none() && has_no_ip_sockets(),
+        privileges: toolahead_process::attribute(Attribute::Privileges),
         personality: toolahead_process::personality(),
         ..Surroundings::default()
     }
@@ -60,7 +61,7 @@ pub(crate) fn placeholders(workspace: &Path) -> Vec<Foreseen> {
             FileKind::Directory => fs::read_dir(&path).ok()?.next().is_none(),
             _ => size == 0,
         };
-        is_empty.then_some(Foreseen { path, kind, mode, is_redirect: false })
+        is_empty.then_some(Foreseen { path, kind, mode, redirect: None })
     };
     mounted.into_iter().filter_map(if_empty).collect()
 }
@@ -78,6 +79,19 @@ pub(crate) fn outlets() -> [Option<Outlet>; 2] {
     })
 }
 
+/// For a stdout and a stderr that are one file: whether `>f 2>f` has given each a position of its own.
+pub(crate) fn outputs_overwrite_each_other() -> bool {
+    let flags = || [fcntl(io::stdout(), F_GETFL), fcntl(io::stderr(), F_GETFL)];
+    let set = |flags| fcntl(io::stdout(), F_SETFL(OFlag::from_bits_retain(flags)));
+    let (true, [Ok(usual), _]) = (outlets().contains(&Some(Outlet::File)), flags()) else {
+        return false;
+    };
+    // Those that share a position share their flags too, and a file takes no notice of this one.
+    let tried = set(usual ^ OFlag::O_NONBLOCK.bits()).map(|_| flags());
+    let _ = set(usual);
+    tried.is_ok_and(|[stdout, stderr]| stdout != stderr)
+}
+
 pub(crate) fn is_null(stream: impl AsFd) -> bool {
     matches!((fstat(stream), stat("/dev/null")), (Ok(it), Ok(null)) if it.st_rdev == null.st_rdev)
 }
@@ -90,16 +104,24 @@ pub(crate) fn has_earlier_output() -> bool {
 
 /// The files that the shell has just made or emptied to take our output.
 pub(crate) fn redirects(workspace: &Path) -> Vec<Foreseen> {
-    let target = |stream: &dyn AsFd| {
+    let target = |stream: &dyn AsFd, redirect| {
         let stamp = toolahead_fs::stamp_of(stream)
             .ok()
             .filter(|it| it.kind == FileKind::File && it.size == 0)?;
         let path = fs::read_link(format!("/proc/self/fd/{}", stream.as_fd().as_raw_fd())).ok()?;
         let (kind, mode) = (stamp.kind, stamp.mode);
-        path.starts_with(workspace).then_some(Foreseen { path, kind, mode, is_redirect: true })
+        path.starts_with(workspace).then_some(Foreseen {
+            path,
+            kind,
+            mode,
+            redirect: Some(redirect),
+        })
     };
     let mut found: Vec<_> =
-        [target(&io::stdout()), target(&io::stderr())].into_iter().flatten().collect();
-    found.dedup();
+        [target(&io::stdout(), Stream::Stdout), target(&io::stderr(), Stream::Stderr)]
+            .into_iter()
+            .flatten()
+            .collect();
+    found.dedup_by(|one, other| one.path == other.path);
     found
 }

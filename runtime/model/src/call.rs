@@ -74,6 +74,8 @@ pub struct Surroundings {
     /// The names of its variables, in their order. The shell decides it from the names alone.
     pub variable_order: Vec<String>,
     pub blocked_signals: Vec<i32>,
+    /// Its [`Attribute::Privileges`](crate::Attribute).
+    pub privileges: String,
     /// What `setarch` sets.
     pub personality: i32,
     /// It has no network interface but loopback, as in an agent's own sandbox.

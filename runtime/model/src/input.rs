@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checksum, FileKind, Stamp, Timestamp, raw_path};
+use crate::{Checksum, FileKind, Stamp, Stream, Timestamp, raw_path};
 
 /// A path that a run read, listed, executed, stat'ed, replaced or failed to find.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,8 +101,8 @@ pub struct Foreseen {
     /// A device is `/dev/null`, mounted on a file.
     pub kind: FileKind,
     pub mode: u32,
-    /// The call's output goes there. Any other is a placeholder of the agent's sandbox.
-    pub is_redirect: bool,
+    /// The call's output that goes there. With none it is a placeholder of the agent's sandbox.
+    pub redirect: Option<Stream>,
 }
 
 impl Foreseen {

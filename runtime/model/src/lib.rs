@@ -28,7 +28,8 @@ pub use isolation::{Isolation, ViewKind};
 pub use message::{Difference, Hello, MissRecord, Offer, Origin, Reply, Request, Verdict};
 pub use miss::{Miss, Taint};
 pub use run::{
-    Asked, Evidence, IpcKind, Location, Lock, Output, Prepared, Sockets, Status, Stream, Usage,
+    Asked, Attribute, Evidence, IpcKind, Location, Lock, Output, Prepared, Sockets, Status, Stream,
+    Usage,
 };
 pub use text::printable;
 

@@ -28,9 +28,7 @@ pub enum Taint {
     Hole(String),
     #[error("it failed while starved of CPU")]
     Starved,
-    #[error(
-        "it failed after tracing had delayed it by {0} ms, which a timeout of its own may have seen"
-    )]
+    #[error("tracing had delayed it by {0} ms, which a timeout of its own may have seen")]
     Slowed(u64),
     /// The shadow view, which has no namespaces, can do better.
     #[error("its namespaces show it something else: {0}")]

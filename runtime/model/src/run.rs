@@ -89,7 +89,7 @@ pub enum Stream {
 pub struct Output {
     /// The bytes of both streams, in order of arrival.
     pub file: PathBuf,
-    /// The stream and length of each stretch of `file`.
+    /// The stream and length of each burst in `file`: what came within a few milliseconds.
     pub chunks: Vec<(Stream, u64)>,
     /// The streams were separate, and cannot be merged as `2>&1` would have: both had output
     /// waiting at once, so its order is not known, or the run asked what they are.
@@ -114,8 +114,8 @@ pub struct Asked {
     pub streams: bool,
     /// It asked how much a file of the two holds, which was empty at its start.
     pub output_position: bool,
-    /// It asked for its priority, and was started with this one.
-    pub niceness: Option<i32>,
+    /// It asked for these of its own, and was told so.
+    pub attributes: BTreeMap<Attribute, String>,
     /// It was refused a socket, as its call would have been.
     pub refused_sockets: bool,
     /// It was shown these network interfaces.
@@ -131,6 +131,29 @@ pub struct Asked {
     /// Nobody had these live files open to write: it executed them. Or, if true, open at all: it
     /// wrote to them and removed them.
     pub leases: BTreeMap<Location, bool>,
+}
+
+/// What a process inherits, and a claim must share only if the run could ask for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Attribute {
+    HostName,
+    /// Its niceness, its policy and its class for I/O.
+    Scheduling,
+    OomScore,
+    /// The lines of its `status` about capabilities, seccomp and speculation.
+    Privileges,
+}
+
+impl Attribute {
+    /// How a miss names it.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::HostName => "the host name",
+            Self::Scheduling => "its niceness or scheduling class, which the command asks for",
+            Self::OomScore => "its oom_score_adj, which the command asks for",
+            Self::Privileges => "its capabilities or confinement, which the command asks for",
+        }
+    }
 }
 
 /// The kinds of System V objects, each with keys and numbers of its own.

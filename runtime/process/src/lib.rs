@@ -4,20 +4,20 @@
 
 #![allow(unsafe_code)]
 
+mod attributes;
 mod filters;
 mod groups;
 mod ipc;
-mod niceness;
 mod personality;
 mod signals;
 mod tied;
 
+pub use attributes::{PRIVILEGE_LINES, attribute};
 pub use filters::seccomp_filters;
 pub use groups::groups;
 pub use ipc::find_ipc_object;
 #[cfg(target_os = "linux")]
 pub use ipc::remove_ipc_object;
-pub use niceness::niceness;
 pub use personality::personality;
 pub use signals::{die_by, is_ignored, is_pending};
 pub use tied::{TiedChild, wait_for};

@@ -220,12 +220,9 @@ impl Record {
 
     fn look_at(&mut self, path: &Path, class: Class) -> Seen {
         let mut foreseen = self.foreseen.iter();
-        if let Some(&Foreseen { kind, mode, is_redirect, .. }) =
+        if let Some(&Foreseen { kind, mode, .. }) =
             foreseen.find(|entry| entry.path.as_os_str() == path.as_os_str())
         {
-            if is_redirect {
-                self.taint(Taint::Differs(format!("{}, where its output goes", path.display())));
-            }
             return Seen::Foreseen { kind, mode };
         }
         match toolahead_snapshot::observe(path) {

@@ -159,7 +159,8 @@ fn the_journal_moves_while_new_files_are_brought_and_taken_away_again() {
     let Claim { prepared, folder, journals, .. } = &claim;
     let give_up = || Err(toolahead_model::Miss::Expired);
     apply_with(prepared, folder, Times::OfTheRun, journals, give_up, &mut look).unwrap_err();
-    assert!(moved.len() >= 8 && moved.iter().filter(|it| !**it).count() <= 1, "{moved:?}");
+    // A step of the commit has two checkpoints.
+    assert!(moved.len() >= 8 && !moved.windows(2).any(|pair| pair == [false; 2]), "{moved:?}");
 }
 
 #[test]

@@ -48,7 +48,8 @@ impl fmt::Display for Torn {
 }
 
 /// Applies the effects of the run in `folder`. The caller holds the claim lock, and has validated.
-/// `last_check` is called when all is prepared and nothing has changed yet.
+/// `last_check` is called when all steps are made and can still be undone. It must not wait for
+/// long, since the signals that would end the caller may be blocked.
 pub fn apply(
     prepared: &Prepared,
     folder: &Path,
@@ -56,15 +57,23 @@ pub fn apply(
     journals: &Journals,
     last_check: impl FnOnce() -> Result<(), Miss>,
 ) -> Result<(), Failed> {
-    // Once the commit has begun, a Ctrl-C or a timeout takes effect just afterwards.
-    let endings =
-        SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
-    let mut usual = None;
-    let begin =
-        || last_check().map(|()| usual = endings.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok());
-    let applied = apply_with(prepared, folder, times, journals, begin, &mut || Ok(()));
-    let _ = usual.map(|mask| mask.thread_set_mask());
-    applied
+    apply_with(prepared, folder, times, journals, last_check, &mut || Ok(()))
+}
+
+/// While it lives, a Ctrl-C or a timeout waits.
+struct Uninterrupted(Option<SigSet>);
+
+impl Uninterrupted {
+    fn begin() -> Self {
+        let endings = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+        Self(SigSet::from_iter(endings).thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+    }
+}
+
+impl Drop for Uninterrupted {
+    fn drop(&mut self) {
+        let _ = self.0.map(|usual| usual.thread_set_mask());
+    }
 }
 
 pub(crate) fn apply_with<'a>(
@@ -72,20 +81,20 @@ pub(crate) fn apply_with<'a>(
     folder: &Path,
     times: Times,
     journals: &Journals,
-    begin: impl FnOnce() -> Result<(), Miss>,
+    last_check: impl FnOnce() -> Result<(), Miss>,
     checkpoint: &'a mut Checkpoint<'a>,
 ) -> Result<(), Failed> {
     if prepared.effects.is_empty() && prepared.writes.is_empty() {
-        return begin().map_err(Failed::RolledBack);
+        return last_check().map_err(Failed::RolledBack);
     }
     let journal = journals.begin(folder, prepared.started, times).map_err(|cause| {
         Failed::RolledBack(Miss::NoRight(format!("write a journal in the workspace ({cause})")))
     })?;
     let mut transaction =
         Transaction { plan: Plan::new(prepared, times), live: Live::new(checkpoint), journal };
-    if let Err(miss) =
-        transaction.prepare().and_then(|()| begin()).and_then(|()| transaction.commit())
-    {
+    let ready = transaction.prepare();
+    let _to_the_end = Uninterrupted::begin();
+    if let Err(miss) = ready.and_then(|()| transaction.commit(last_check)) {
         return Err(transaction
             .roll_back()
             .map_or_else(Failed::Torn, |()| Failed::RolledBack(miss)));
@@ -103,7 +112,7 @@ pub fn apply_in_view(prepared: &Prepared) -> Result<(), Miss> {
     let mut transaction = Transaction { plan, live: Live::new(checkpoint), journal };
     transaction.live.keeps_staged = true;
     transaction.prepare()?;
-    transaction.commit()?;
+    transaction.commit(|| Ok(()))?;
     transaction.fill_caches();
     transaction.finish();
     Ok(())
@@ -200,12 +209,13 @@ impl Transaction<'_> {
         }
     }
 
-    fn commit(&mut self) -> Result<(), Miss> {
+    fn commit(&mut self, last_check: impl FnOnce() -> Result<(), Miss>) -> Result<(), Miss> {
         for step in &self.plan.steps {
             self.live
                 .perform(step, &mut self.journal)
                 .map_err(|cause| not_applied(named(step), &cause))?;
         }
+        last_check()?;
         // One entry more than there are steps: from here on there is no way back.
         let done = (self.live.checkpoint)().and_then(|()| self.journal.begin_step(0));
         done.map_err(|cause| Miss::NotApplied(format!("the journal: {cause}")))

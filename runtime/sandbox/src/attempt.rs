@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use toolahead_model::{
-    Effect, Evidence, Foreseen, Input, Location, Outlet, Prepared, Streams, Taint, Timestamp, Usage,
+    Attribute, Effect, Evidence, Foreseen, Input, Location, Outlet, Prepared, Streams, Taint,
+    Timestamp, Usage,
 };
+use toolahead_process::attribute;
 use toolahead_record::{self as record, Record};
 use toolahead_replay::manifest;
 use toolahead_snapshot::{changed_input, snapshot_hash};
@@ -115,6 +117,8 @@ impl Attempt<'_> {
         let (mut inputs, foreseen, mut asked) =
             (record.inputs(), record.foreseen().to_vec(), record.asked.clone());
         drop(record);
+        // `uname` is too common to stop.
+        asked.attributes.insert(Attribute::HostName, attribute(Attribute::HostName));
         let outlets = job.call.surroundings.outlets;
         // What went there is lost to any other caller.
         if outlets.contains(&Outlet::Null) && job.host.evidence == Evidence::Traced {

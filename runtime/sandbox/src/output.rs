@@ -6,10 +6,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Instant;
 
-use toolahead_model::{Outlet, Output, Stream, Streams, wire};
+use toolahead_model::{Outlet, Output, Stream, Streams, Taint, wire};
 
 use crate::job::{Failure, Step};
+
+/// Between writes that are this close, a reader that leaves is in a race with the command.
+pub const BURST_MS: u8 = 10;
 
 /// Both ends of each.
 pub struct Outputs {
@@ -43,6 +47,11 @@ impl Outputs {
     }
 }
 
+/// A replay only appends to the caller's file.
+pub fn rewritten_output() -> Taint {
+    Taint::Differs("the file that takes its output".to_owned())
+}
+
 /// Ours, and the run's.
 fn ends_of(outlet: Outlet) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
     Ok(Some(match outlet {
@@ -64,6 +73,12 @@ fn ends_of(outlet: Outlet) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
 }
 
 impl Source {
+    /// Which output it takes, if it is a file, and another handle on that.
+    #[cfg(target_os = "linux")]
+    pub fn as_file(&self) -> Option<(Stream, File)> {
+        self.taken.and(self.end.try_clone().ok()).map(|file| (self.stream, file))
+    }
+
     /// For a file, which `poll` would call readable at any time: whether it has grown.
     pub fn has_grown(&self) -> Option<bool> {
         self.taken.map(|_| self.waiting().is_ok_and(|bytes| bytes > 0))
@@ -87,6 +102,7 @@ pub struct Capture {
     order: File,
     pub output: Output,
     pub length: u64,
+    burst_began: Instant,
     buffer: Vec<u8>,
 }
 
@@ -94,7 +110,8 @@ impl Capture {
     pub fn create(path: &Path) -> io::Result<Self> {
         let output = Output { file: path.to_owned(), ..Output::default() };
         let order = File::create(Output::order_of(path))?;
-        Ok(Self { file: File::create(path)?, order, output, length: 0, buffer: vec![0; 1 << 16] })
+        let (burst_began, buffer) = (Instant::now(), vec![0; 1 << 16]);
+        Ok(Self { file: File::create(path)?, order, output, length: 0, burst_began, buffer })
     }
 
     /// Takes some of what one of the `sources` holds, and says whether that is still open.
@@ -110,11 +127,30 @@ impl Capture {
             self.file.write_all(&self.buffer[..count])?;
             wire::send(&mut self.order, &(source.stream, count as u64))?;
             self.length += count as u64;
+            let goes_on = self.burst_began.elapsed().as_millis() < BURST_MS.into();
             match self.output.chunks.last_mut() {
-                Some((last, length)) if *last == source.stream => *length += count as u64,
-                _ => self.output.chunks.push((source.stream, count as u64)),
+                Some((last, length)) if goes_on && *last == source.stream => {
+                    *length += count as u64;
+                }
+                _ => {
+                    self.output.chunks.push((source.stream, count as u64));
+                    self.burst_began = Instant::now();
+                }
             }
         }
         Ok(count > 0)
+    }
+
+    /// Whether a file holds other bytes than were taken from it. A copy of the descriptor can
+    /// rewrite it unseen.
+    pub fn is_outdated_by(&self, source: &Source) -> io::Result<bool> {
+        let Some(taken) = source.taken else { return Ok(false) };
+        let (kept, mut whole) = (std::fs::read(&self.output.file)?, vec![0; taken as usize]);
+        let (mut rest, mut of_source) = (kept.as_slice(), Vec::new());
+        for (stream, length) in &self.output.chunks {
+            let chunk = rest.split_off(..*length as usize).unwrap_or_default();
+            of_source.extend_from_slice(if *stream == source.stream { chunk } else { &[] });
+        }
+        Ok(source.end.read_exact_at(&mut whole, 0).is_err() || whole != of_source)
     }
 }

@@ -15,10 +15,13 @@ pub fn foreseen(job: &Job) -> Vec<Foreseen> {
     let is_wanted = |entry: &&Foreseen| {
         let is_vacant = match toolahead_fs::stamp(&entry.path) {
             Ok(None) => true,
+            // The shell will empty it.
+            Ok(Some(live)) if entry.redirect.is_some() => {
+                live.kind == FileKind::File && live.links == 1
+            }
             // The placeholder of a call that is just ending.
             Ok(Some(live)) => {
-                !entry.is_redirect
-                    && live.owner == nix::unistd::geteuid().as_raw()
+                live.owner == nix::unistd::geteuid().as_raw()
                     && live.kind == entry.listed_as()
                     && (live.is_folder() || live.size == 0)
                     && !toolahead_fs::mount_points().contains(&entry.path)
@@ -54,6 +57,9 @@ fn is_private_temp(job: &Job, folder: &Path) -> bool {
 
 /// Makes `entry` at `path`, which is in a view.
 pub fn make_empty(entry: &Foreseen, path: &Path) -> io::Result<()> {
+    if entry.redirect.is_some() && path.is_file() {
+        std::fs::remove_file(path)?;
+    }
     let made = match entry.kind {
         FileKind::Directory => std::fs::create_dir(path),
         _ => File::create_new(path).map(drop),

@@ -14,7 +14,7 @@ use toolahead_model::{Output, wire};
 use crate::findings::{Family, Findings};
 use crate::folder::output_in;
 use crate::job::{Limits, Order, RunKind};
-use crate::output::{Capture, Source};
+use crate::output::{BURST_MS, Capture, Source, rewritten_output};
 use crate::rechecks::Rechecks;
 use crate::room;
 
@@ -73,6 +73,11 @@ impl Watchdog<'_> {
                 self.findings.void(why);
             }
             if ended && (readable.is_empty() || capture.length > self.limits.output_bytes) {
+                for source in &self.sources {
+                    if capture.is_outdated_by(source)? {
+                        self.findings.taint(rewritten_output());
+                    }
+                }
                 return Ok(Watched {
                     output: capture.output,
                     starved: meter.starved,
@@ -97,14 +102,15 @@ impl Watchdog<'_> {
     fn wait(&self) -> io::Result<(bool, bool, Vec<usize>)> {
         let listening = !self.findings.verdicts().cancelled;
         let orders = if listening { self.orders.as_fd() } else { self.alive.as_fd() };
-        // A file is looked at with each tick, and at once while it has more.
+        // A file is looked at often enough to tell its bursts apart, and at once while it has more.
+        let has_file = self.sources.iter().any(|source| source.has_grown().is_some());
         let ends = self.sources.iter().map(|source| match source.has_grown() {
             Some(false) => self.alive.as_fd(),
             _ => source.end.as_fd(),
         });
         let all = [self.alive.as_fd(), orders].into_iter().chain(ends);
         let mut polled: Vec<PollFd> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        match poll(&mut polled, TICK_MS) {
+        match poll(&mut polled, if has_file { BURST_MS } else { TICK_MS }) {
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(error) => return Err(error.into()),
         }

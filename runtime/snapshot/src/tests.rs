@@ -100,7 +100,7 @@ fn a_folder_counts_by_its_attributes_and_by_its_mtime_only_if_that_was_seen() {
 fn a_foreseen_entry_must_be_there_at_the_claim_and_need_not_be_before() {
     let (_scratch, root) = workspace();
     let (path, kind, mode) = (root.join("d/log"), FileKind::File, 0o600);
-    let foreseen = [Foreseen { path: path.clone(), kind, mode, is_redirect: false }];
+    let foreseen = [Foreseen { path: path.clone(), kind, mode, redirect: None }];
     let stamp = toolahead_fs::stamp(&root.join("d")).unwrap().unwrap();
     let folder = Some(Box::new(look_into(&root.join("d"), &stamp, &foreseen).unwrap()));
     let listed = Seen::Present { stamp, opened: true, content: None, folder };

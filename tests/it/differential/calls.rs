@@ -214,14 +214,6 @@ fn output_larger_than_a_pipe(host: &Host) {
     replays(host, "", "seq 60000; seq 50000 >&2");
 }
 
-fn a_reader_that_leaves_early(host: &Host) {
-    differential(host, |play| {
-        prepare(play, "", "exec seq 200000");
-        play.ahead(T);
-        assert_eq!(play.miss("@ ./t.sh | head -1").out(), "1\n");
-    });
-}
-
 fn mcp_gives_output_that_is_not_utf8(host: &Host) {
     differential(host, |play| {
         prepare(play, "", r"printf 'caf\351\n'; exit 3");
@@ -316,7 +308,6 @@ on_every_host!(
     the_callers_own_redirect_target,
     output_bytes_are_unchanged,
     output_larger_than_a_pipe,
-    a_reader_that_leaves_early,
     mcp_gives_output_that_is_not_utf8,
     exit_codes,
     death_by_a_signal,

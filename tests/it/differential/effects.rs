@@ -78,13 +78,9 @@ fn an_old_folder_is_renamed(host: &Host) {
 }
 
 fn the_working_folder_is_renamed(host: &Host) {
-    // Overlayfs cannot rename a lower folder, so it is copied, and its users stay in the old one.
-    replays_if(
-        !host.private_network || host.view == Some("fuse"),
-        host,
-        "mkdir -p p/d; echo one > p/d/a",
-        "cd p/d; mv ../../p ../../q; cat a; /bin/pwd; echo two > b",
-    );
+    let script = "cd p/d; mv ../../p ../../q; /bin/pwd";
+    replays(host, "mkdir -p p/d; echo one > p/d/a", &format!("{script}; cat a; echo two > b"));
+    replays(host, "mkdir -p p/d", script);
 }
 
 fn new_hard_links_stay_linked(host: &Host) {

@@ -73,7 +73,7 @@ int main(int n, char **words) {{ switch (*words[1] - '0') {{ {} }} printf(\"%d\"
 
 fn setting_up_a_buffer_does_not(host: &Host) {
     let scripts = [
-        "#!/bin/bash\necho 1; echo 2 >/dev/null; cat t.sh; grep grep t.sh; git --version",
+        "#!/bin/bash\necho 1; echo 2 >/dev/null; cat t.sh",
         "echo 'all: ; @echo made' | make -f -; echo 'var  a int' | HOME= gofmt",
     ];
     with_each_kind(host, true, &scripts);
@@ -99,7 +99,7 @@ subprocess.run(sys.argv[2:], stdout=theirs); theirs.close(); print(ours.recv(99)
     differential(host, |play| {
         prepare(play, "", &python(script));
         play.write("../socket.py", in_socket);
-        for call in ["@ ./t.sh > ../out", "@ ./t.sh >> ../out", "python3 -I ../socket.py @ ./t.sh"]
+        for call in ["@ ./t.sh > ../out", "@ ./t.sh >> ../log", "python3 -I ../socket.py @ ./t.sh"]
         {
             play.ahead(call);
             play.hit(call);
@@ -124,11 +124,21 @@ fn what_went_to_dev_null_is_not_shown_as_nothing(host: &Host) {
     });
 }
 
+fn grep_says_less_to_dev_null(host: &Host) {
+    differential(host, |play| {
+        prepare(play, r"printf 'a\0' > binary", "grep a binary");
+        play.ahead(PIPED);
+        assert_eq!(play.miss("@ ./t.sh > /dev/null").out(), "");
+    });
+}
+
 fn its_position_counts_what_was_printed_before(host: &Host) {
     differential(host, |play| {
-        for script in
-            [&python("import sys; print(sys.stdout.tell())"), "perl -le 'print tell STDOUT'"]
-        {
+        for script in [
+            &python("import sys; print(sys.stdout.tell())"),
+            &python("import os; print(os.fstat(1).st_size)"),
+            "perl -le 'print tell STDOUT'",
+        ] {
             prepare(play, "", script);
             play.ahead(T);
             assert_eq!(play.miss("echo a; @ ./t.sh").out(), "a\n2\n");
@@ -166,6 +176,9 @@ fn the_name_of_its_output(host: &Host) {
 
 fn its_output_is_cut_short(host: &Host) {
     never_replays(host, "", &python("import os; os.write(1, b'first'); os.ftruncate(1, 2)"));
+    let by_a_copy = "import os, time
+copy = os.dup(1); os.write(copy, b'first'); time.sleep(0.3); os.pwrite(copy, b'F', 0)";
+    never_replays(host, "", &python(by_a_copy));
 }
 
 on_every_traced_host!(
@@ -176,6 +189,7 @@ on_every_traced_host!(
     a_runtime_cannot_tell_whether_its_outputs_are_one,
     each_outlet_is_played_as_it_is,
     what_went_to_dev_null_is_not_shown_as_nothing,
+    grep_says_less_to_dev_null,
     its_position_counts_what_was_printed_before,
     a_twin_serves_the_other_outlets,
     the_name_of_its_output,

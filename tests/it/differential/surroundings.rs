@@ -186,16 +186,6 @@ print(len(libc.getauxval(31)))";
     replays(host, &setup, &format!("./show; {long}"));
 }
 
-fn the_callers_niceness(host: &Host) {
-    differential(host, |play| {
-        prepare(play, "", "nice");
-        play.ahead(T);
-        let usual = play.hit(T);
-        play.ahead(T);
-        assert_ne!(play.miss("nice -n 3 @ ./t.sh"), usual);
-    });
-}
-
 fn the_owners_in_dev(host: &Host) {
     replays(host, "", "stat -c '%u %g' /dev /dev/shm /dev/pts /dev/null");
 }
@@ -327,6 +317,5 @@ on_every_host!(
     the_network_interfaces,
     output_by_its_path,
     a_program_finds_its_name_as_it_was_called,
-    the_callers_niceness,
     the_owners_in_dev,
 );

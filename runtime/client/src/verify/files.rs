@@ -1,10 +1,10 @@
 //! Comparing the workspace after a real run with what a replay would have left.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolahead_model::{Change, FileKind, Prepared, Timestamp};
+use toolahead_model::{Change, Effect, Prepared, Stamp};
 use toolahead_replay::Difference;
 use toolahead_snapshot::Ignores;
 
@@ -23,11 +23,14 @@ const BOOKKEEPING: &[&str] = &[
     "release/incremental", "surefire-reports", "test-results/test/binary",
 ];
 
+/// The files and folders of a workspace.
+pub type Survey = BTreeMap<PathBuf, Stamp>;
+
 /// Each as a sentence that begins with its path.
 pub fn differences(
     prepared: &Prepared,
     workspace: &Path,
-    began: Timestamp,
+    before: &Survey,
     foreseen: &[PathBuf],
 ) -> Vec<String> {
     let told = toolahead_replay::differences(prepared).into_iter().filter_map(|(path, how)| {
@@ -39,14 +42,14 @@ pub fn differences(
         };
         Some((path, how))
     });
-    let mut expected: HashSet<&Path> = prepared.effects.iter().map(|it| &*it.path).collect();
+    let mut expected: HashSet<&Path> = prepared.effects.iter().flat_map(Effect::paths).collect();
     expected.extend(foreseen.iter().map(PathBuf::as_path));
     let moved = prepared.effects.iter().filter(|it| matches!(it.change, Change::Moved { .. }));
-    let moved: Vec<&Path> = moved.map(|it| &*it.path).collect();
-    let untold = written_since(workspace, began).into_iter().filter(|path| {
+    let moved: Vec<&Path> = moved.flat_map(Effect::paths).collect();
+    let untold = changes(before, &survey(workspace)).into_iter().filter(|(path, _)| {
         !expected.contains(&**path) && !moved.iter().any(|folder| path.starts_with(folder))
     });
-    let all = told.chain(untold.map(|path| (path, "was written only during the real run")));
+    let all = told.chain(untold);
     let sentence = |(path, how): (PathBuf, &str)| {
         let path = path.strip_prefix(workspace).ok()?;
         let is_bookkeeping =
@@ -70,29 +73,47 @@ fn reads_the_same(prepared: &Prepared, path: &Path) -> bool {
     texts.is_some_and(|(ahead, real)| text::agree(&ahead, &real))
 }
 
+fn changes(before: &Survey, after: &Survey) -> Vec<(PathBuf, &'static str)> {
+    let is_kept = |was: &Stamp, is: &Stamp| match is.is_folder() {
+        true => {
+            (was.kind, was.mode, was.owner, was.group) == (is.kind, is.mode, is.owner, is.group)
+        }
+        // Another name for a file raises its ctime.
+        false if was.links != is.links => {
+            *was == Stamp { links: was.links, ctime: was.ctime, ..*is }
+        }
+        false => was == is,
+    };
+    let written =
+        after.iter().filter(|(path, is)| !before.get(*path).is_some_and(|was| is_kept(was, is)));
+    // One that `after` lacks may only be ignored by now.
+    let removed = before.keys().filter(|path| path.symlink_metadata().is_err());
+    (written.map(|(path, _)| (path.clone(), "was written only during the real run")))
+        .chain(removed.map(|path| (path.clone(), "was removed only during the real run")))
+        .collect()
+}
+
 /// Not the files that git ignores, since a server may be writing its log meanwhile.
-fn written_since(workspace: &Path, began: Timestamp) -> Vec<PathBuf> {
+pub fn survey(workspace: &Path) -> Survey {
     let outputs =
         [toolahead_fs::stamp_of(std::io::stdout()), toolahead_fs::stamp_of(std::io::stderr())];
     let outputs: Vec<_> = outputs.into_iter().flatten().map(|it| it.identity()).collect();
-    let (mut ignores, mut written) = (Ignores::new(workspace), Vec::new());
+    let (mut ignores, mut found) = (Ignores::new(workspace), Survey::new());
     let mut pending = vec![workspace.to_owned()];
     while let Some(folder) = pending.pop() {
         for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()) {
             let Ok(Some(stamp)) = toolahead_fs::stamp(&path) else { continue };
-            let is_folder = stamp.kind == FileKind::Directory;
-            // A new link to a file raises its ctime, and an archive can date its files back.
-            let is_new = stamp.mtime > began || stamp.ctime > began && stamp.links == 1;
-            if !(is_folder || is_new) || ignores.is_tool_output(&path, is_folder) {
+            if ignores.is_tool_output(&path, stamp.is_folder())
+                || outputs.contains(&stamp.identity())
+            {
                 continue;
             }
-            match is_folder {
-                // A checkout below this one is another project.
-                true => pending.extend((!path.join(".git").exists()).then_some(path)),
-                false => written.extend((!outputs.contains(&stamp.identity())).then_some(path)),
+            // A checkout below this one is another project.
+            if stamp.is_folder() && !path.join(".git").exists() {
+                pending.push(path.clone());
             }
+            found.insert(path, stamp);
         }
     }
-    written.sort();
-    written
+    found
 }

@@ -1,7 +1,6 @@
 //! Verify mode: comparing a result that would have been replayed with the real run.
 
 mod files;
-mod tee;
 mod text;
 
 use std::ffi::OsString;
@@ -10,17 +9,15 @@ use std::io;
 use std::path::PathBuf;
 
 use signal_hook::consts::SIGPIPE;
-use toolahead_model::{Call, Difference, Prepared, Status, Streams, Timestamp};
+use toolahead_model::{Call, Difference, Prepared, Status, Streams};
 
-use self::tee::Tee;
+use self::files::Survey;
 use crate::normal::run_as_child;
 use crate::replay::write_output;
+use crate::tee::{Printed, Tee};
 
 /// Of files; the rest are counted.
 const MOST_DIFFERENCES: usize = 5;
-
-/// What a real run printed on stdout and stderr. Merged streams are all stdout.
-type Printed = [Vec<u8>; 2];
 
 pub(crate) struct Verification {
     prepared: Prepared,
@@ -28,7 +25,7 @@ pub(crate) struct Verification {
     streams: Streams,
     /// What the caller's shell or sandbox made, not the command.
     foreseen: Vec<PathBuf>,
-    began: Timestamp,
+    before: Survey,
     printed: Option<Printed>,
     /// A signal, or a reader that left, made the real run another than the one prepared.
     was_disturbed: bool,
@@ -38,15 +35,15 @@ impl Verification {
     pub fn new(prepared: Prepared, workspace: PathBuf, call: &Call) -> Self {
         let foreseen = call.surroundings.foreseen.iter().map(|it| it.path.clone()).collect();
         // Past the tick of the file system's clock in which the caller may just have written.
-        let began = toolahead_fs::now();
-        toolahead_fs::wait_until_past(began);
+        toolahead_fs::wait_until_past(toolahead_fs::now());
+        let before = files::survey(&workspace);
         let streams = call.streams;
-        Self { prepared, workspace, streams, foreseen, began, printed: None, was_disturbed: false }
+        Self { prepared, workspace, streams, foreseen, before, printed: None, was_disturbed: false }
     }
 
     /// Runs the command as a child, and keeps a copy of its output.
     pub fn run(&mut self, argv: &[OsString]) -> io::Result<Status> {
-        let tee = Tee::install(self.streams);
+        let tee = Tee::copying(self.streams);
         let ended = run_as_child(argv);
         self.printed = tee.ok().and_then(Tee::finish);
         let (status, was_signalled) = ended?;
@@ -63,7 +60,7 @@ impl Verification {
         let mut found =
             Vec::from_iter((ahead != real).then_some(Difference::Status { ahead, real }));
         let mut files =
-            files::differences(&self.prepared, &self.workspace, self.began, &self.foreseen);
+            files::differences(&self.prepared, &self.workspace, &self.before, &self.foreseen);
         let more = files.len().saturating_sub(MOST_DIFFERENCES);
         files.truncate(MOST_DIFFERENCES);
         if let Some(last) = files.last_mut().filter(|_| more > 0) {

@@ -23,6 +23,8 @@ static VARYING: LazyLock<Regex> = LazyLock::new(|| {
         // Durations as Dart, Maven, sbt, XCTest and tox have them.
         r"^[0-9]{2}:[0-9]{2} |\[[0-9]{2}:[0-9]{2} (min|h)\]| \([0-9]{2}:[0-9]{2}\)",
         r"[0-9.]+ \([0-9.]+\) seconds|\([0-9.]+=setup\[.*seconds\)",
+        // As Perl's prove has them.
+        r"[0-9]+ wallclock secs \(.* CPU\)",
         // With its brackets, since mocha and jest print only the slow ones.
         &format!(r"(, estimated |[(\[] *)?(< ?)?\b{span}[)\]]?"),
         &format!(r#"\b{label}"?[=: ] *"?(< )?({span}|[0-9][0-9.:e-]*({unit}\b)?)"#),
@@ -137,6 +139,7 @@ mod tests {
             ("[gw0] [ 50%] PASSED a\n1/3 Test #1: b", "[gw1] [100%] PASSED a\n2/3 Test #1: b"),
             (" ✓ a.ts (1 test) 290ms", " ✓ a.ts (1 test) 315ms\n   ✓ adds  312ms"),
             ("Time: 00:00.012, Memory: 6.00 MB", "Time: 00:01.012, Memory: 8.00 MB"),
+            ("0 wallclock secs ( 0.02 usr = 0.02 CPU)", "1 wallclock secs ( 0.10 usr = 0.10 CPU)"),
             ("Start at  23:59:58", "Start at  00:00:03"),
             (
                 "<Box at 0x7f01a2b3c4d0> in /tmp/pytest-3/a",

@@ -94,7 +94,7 @@ fn remedy_for(miss: &Miss) -> Option<&'static str> {
             "If that is a tool's own folder, list it as `cache` or `scratch` under [sandbox] in toolahead.toml."
         }
         Miss::Tainted(Taint::Slowed(_)) => {
-            "A failure is replayed only if tracing cannot have caused it. Longer timeouts in the tests let the run pass."
+            "A failure or a timeout is replayed only if tracing cannot have caused it. Longer timeouts in the tests let the run pass."
         }
         Miss::Tainted(Taint::Namespaces(_)) => {
             "The shadow view did no better, or this host has none. `toolahead try -- COMMAND` shows all that taints it."

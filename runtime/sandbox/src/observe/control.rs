@@ -5,10 +5,10 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::{Pid, getpgid};
-use toolahead_model::{ResourceLimit, Taint};
+use toolahead_model::{Attribute, ResourceLimit, Taint};
 
 use super::stop::{Decision, Pending, Stop};
-use crate::trace::{DESCRIPTOR, MIRRORED_PRCTLS, ProcessCall, Tracee};
+use crate::trace::{DESCRIPTOR, ProcessCall, Tracee};
 
 impl Stop<'_> {
     pub(super) fn on_process(&self, call: ProcessCall) -> Decision {
@@ -72,17 +72,35 @@ impl Stop<'_> {
         Decision::Allow
     }
 
-    /// Root is told of the capabilities that it has outside. Needing one is taint.
-    pub(super) fn capabilities(&self) -> nix::Result<Decision> {
+    /// The run has inherited ours, and a claim must have the same.
+    pub(super) fn ask_for(&mut self, attribute: Attribute) {
+        let ours = || toolahead_process::attribute(attribute);
+        self.record.asked.attributes.entry(attribute).or_insert_with(ours);
+    }
+
+    /// The run is told of its caller's, whatever it has. Needing one that it lacks is taint.
+    pub(super) fn ask_for_privileges(&mut self) -> &str {
+        let callers = &self.scene.stage.job.call.surroundings.privileges;
+        self.record.asked.attributes.insert(Attribute::Privileges, callers.clone());
+        callers
+    }
+
+    fn privilege(&mut self, name: &str) -> nix::Result<u64> {
+        let value = self.ask_for_privileges().lines().find_map(|line| line.strip_prefix(name));
+        value.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()).ok_or(Errno::EIO)
+    }
+
+    pub(super) fn capabilities(&mut self) -> nix::Result<Decision> {
         const VERSION_3: u64 = 0x2008_0522;
         let version = self.call.tracee.read_word(self.word(0))? & u64::from(u32::MAX);
         if !self.scene.is_root || version != VERSION_3 || self.word(1) == 0 {
             return Ok(Decision::Allow);
         }
-        let (mut header, mut sets) = ([VERSION_3 as u32, 0], [0u8; 24]);
-        // SAFETY: the arrays have the layouts that this version asks for, and outlive the call.
-        Errno::result(unsafe { libc::syscall(libc::SYS_capget, &mut header, &mut sets) })?;
-        self.call.tracee.write(self.word(1), &sets).map(|()| Decision::Return(Ok(0)))
+        let sets =
+            [self.privilege("CapEff:")?, self.privilege("CapPrm:")?, self.privilege("CapInh:")?];
+        let halves = [0, 32].map(|shift| sets.map(|set| ((set >> shift) as u32).to_ne_bytes()));
+        self.call.tracee.write(self.word(1), halves.as_flattened().as_flattened())?;
+        Ok(Decision::Return(Ok(0)))
     }
 
     /// The stub's table would count against the limit on locked memory.
@@ -97,18 +115,22 @@ impl Stop<'_> {
         Decision::Allow
     }
 
-    pub(super) fn prctl(&self) -> Decision {
-        if self.int(0) == libc::PR_SET_SECCOMP {
-            return self.confine();
-        } else if !MIRRORED_PRCTLS.contains(&self.int(0)) {
-            return self
-                .deny(Taint::Denied(format!("prctl option {}", self.int(0))), Errno::EINVAL);
-        }
-        let [option, second, third, fourth, fifth, _] = self.call.arguments;
-        // SAFETY: these options take no pointer and change nothing.
-        let answer =
-            unsafe { libc::syscall(libc::SYS_prctl, option as i32, second, third, fourth, fifth) };
-        Decision::Return(Errno::result(answer))
+    pub(super) fn prctl(&mut self) -> nix::Result<Decision> {
+        let answer = match (self.int(0), self.word(1)) {
+            (libc::PR_SET_SECCOMP, _) => return Ok(self.confine()),
+            (libc::PR_GET_SECCOMP, _) => self.privilege("Seccomp:")?,
+            (libc::PR_GET_NO_NEW_PRIVS, _) => self.privilege("NoNewPrivs:")?,
+            (libc::PR_CAPBSET_READ, bit) if is_capability(bit) => {
+                self.privilege("CapBnd:")? >> bit & 1
+            }
+            (libc::PR_CAPBSET_READ, _) => return Ok(Decision::Allow),
+            (option, _) => {
+                return Ok(
+                    self.deny(Taint::Denied(format!("prctl option {option}")), Errno::EINVAL)
+                );
+            }
+        };
+        Ok(Decision::Return(Ok(answer as i64)))
     }
 
     /// The real limit on cores stays as the sandbox set it.
@@ -179,4 +201,10 @@ impl Stop<'_> {
         self.record.asked.interfaces = self.record.asked.interfaces.or_else(shown);
         self.scene.has_namespaces && !has_own
     }
+}
+
+/// Programs count the kernel's capabilities by asking for one after another.
+fn is_capability(number: u64) -> bool {
+    // SAFETY: this option takes no pointer and changes nothing.
+    unsafe { libc::prctl(libc::PR_CAPBSET_READ, number) >= 0 }
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use toolahead_model::{Sockets, Taint};
+use toolahead_model::{Attribute, Sockets, Taint};
 use toolahead_record::{QuickMap, Write};
 
 use super::lookups::{EarlierLookups, Lookups};
@@ -196,10 +196,10 @@ impl Stop<'_> {
             Operation::Parent => Ok(self.parent()),
             Operation::Groups => self.groups(),
             Operation::Capabilities => self.capabilities(),
-            Operation::Prctl => Ok(self.prctl()),
+            Operation::Prctl => self.prctl(),
             Operation::LockMemory => Ok(self.lock_memory()),
-            Operation::Niceness => {
-                self.record.asked.niceness = Some(toolahead_process::niceness());
+            Operation::Scheduling => {
+                self.ask_for(Attribute::Scheduling);
                 Ok(Decision::Allow)
             }
             Operation::Privileged => Ok(Decision::Await(Pending::Privileged)),

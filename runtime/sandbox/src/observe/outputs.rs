@@ -5,12 +5,15 @@ use std::path::Path;
 
 use procfs::FromRead;
 use procfs::process::{MMapPath, MemoryMaps, Process, StatFlags};
-use toolahead_model::Taint;
+use rustix::fs::Statx;
+use toolahead_model::{Stream, Streams, Taint};
 use toolahead_profiles::{Question, Runtime};
+use toolahead_record::NodeId;
 
 use super::helpers::command_line;
 use super::stop::{Decision, Stop};
 use crate::elf::{is_built_by_go, is_libc};
+use crate::output::rewritten_output;
 use crate::trace::{Layout, OutputCall};
 
 impl Stop<'_> {
@@ -55,17 +58,46 @@ impl Stop<'_> {
         }
         self.depend_on_streams();
         if may_rewrite && target.is_absolute() {
-            self.taint(Taint::Differs("the file that takes its output".to_owned()));
+            self.taint(rewritten_output());
         }
     }
 
     /// It takes the status of `descriptor`, which takes the run's output.
     pub(super) fn look_at_output(&mut self, descriptor: i32, layout: Layout) {
-        if !self.record.asked.streams
+        let asked = &self.record.asked;
+        if !(asked.streams && asked.output_position)
             && (layout == Layout::Statx || !self.is_accounted_for(descriptor, Question::Status))
         {
             self.depend_on_streams();
+            self.record.asked.output_position = true;
         }
+    }
+
+    /// The output that the caller will send to this file of the workspace, which the view has empty.
+    fn redirect_to(&self, id: NodeId) -> Option<Stream> {
+        let node = Some(&self.record[id]).filter(|node| node.is_foreseen())?;
+        self.record.foreseen().iter().find(|entry| entry.path == node.path())?.redirect
+    }
+
+    pub(super) fn check_reading_redirect(&self, id: NodeId) {
+        if self.redirect_to(id).is_some() {
+            let path = self.record[id].path().display();
+            self.taint(Taint::Differs(format!("{path}, where its output goes")));
+        }
+    }
+
+    /// Test runners take the status of each file in the workspace. That one holds the output so far.
+    pub(super) fn size_redirect(&mut self, id: NodeId, status: &mut Statx) {
+        let Some(stream) = self.redirect_to(id) else { return };
+        let is_merged = self.scene.stage.job.call.streams == Streams::Merged;
+        let file = self.scene.output_files.iter().find(|it| is_merged || it.0 == stream);
+        match file.and_then(|(_, file)| rustix::fs::fstat(file).ok()) {
+            Some(now) => {
+                (status.stx_size, status.stx_blocks) = (now.st_size as _, now.st_blocks as _)
+            }
+            None => self.check_reading_redirect(id),
+        }
+        self.depend_on_streams();
     }
 
     /// It can tell what its two outputs are, and whether they are one.

@@ -4,16 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use toolahead_model::Taint;
+use toolahead_model::{Attribute, Taint};
+use toolahead_process::PRIVILEGE_LINES;
 use toolahead_profiles::ProcFile;
 
 use super::owner::{Owner, owner_of};
 use super::stop::{Decision, Stop};
 use crate::trace::{Lane, Look, Operation, Stub};
 
-/// The lines of `status` and `limits` that would show the tracer or the sandbox.
-const TELLING_LINES: [&str; 7] =
-    ["TracerPid:", "NoNewPrivs:", "Seccomp", "Cap", "Groups:", "Speculation", "Max core file size"];
+/// Besides the privileges, the lines of `status` and `limits` that would show the tracer or the sandbox.
+const TELLING_LINES: [&str; 3] = ["TracerPid:", "Groups:", "Max core file size"];
 
 impl Stop<'_> {
     /// The file that `rest`, below /proc, leads on to by one of the kernel's links, and how many
@@ -41,6 +41,10 @@ impl Stop<'_> {
         let end = match names.get(within..) {
             Some(["cwd" | "root" | "exe", ..]) => within + 1,
             Some(["fd", _, ..]) => within + 2,
+            Some(["ns", _]) if self.scene.has_namespaces => {
+                self.taint(Taint::Namespaces("which namespaces it is in".to_owned()));
+                return Ok(None);
+            }
             _ if names.contains(&"..") => return Err(Errno::ENOTSUP),
             _ => {
                 self.in_proc = names.into_iter().map(str::to_owned).collect();
@@ -71,6 +75,13 @@ impl Stop<'_> {
             return Ok(None);
         }
         Ok(target.and_then(|target| self.file_behind(target)).map(|file| (file, end)))
+    }
+
+    /// What the last walk ended at, if that is in a /proc of the run's own and is not about the run.
+    pub(super) fn machines_file_in_proc(&self) -> Option<PathBuf> {
+        let first = self.in_proc.first().filter(|_| self.scene.has_namespaces)?;
+        let is_the_runs = first == "net" || first != "1" && is_process(first);
+        (!is_the_runs).then(|| Path::new("/proc").join(self.in_proc.join("/")))
     }
 
     /// The decision on opening what the last walk ended at, if that lies below /proc.
@@ -106,6 +117,9 @@ impl Stop<'_> {
         }
         if self.scene.settings.borrow().has(&name) {
             self.taint(Taint::Differs(format!("{}, which it wrote", shown())));
+        }
+        if name.starts_with("self/oom_") && name.ends_with("adj") {
+            self.ask_for(Attribute::OomScore);
         }
         if name.starts_with("self/fdinfo/") {
             self.depend_on_streams();
@@ -183,8 +197,8 @@ impl Stop<'_> {
         }
     }
 
-    /// The run's own file, with the telling lines of `ours`.
-    fn edited(&self, names: &[&str], ours: &Path) -> Option<Vec<u8>> {
+    /// The run's own file, with its caller's privileges and the telling lines of `ours`.
+    fn edited(&mut self, names: &[&str], ours: &Path) -> Option<Vec<u8>> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.call.tracee.0)).ok()?;
         let last = |field| {
             status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().last()
@@ -195,12 +209,14 @@ impl Stop<'_> {
             number => number,
         };
         let own = fs::read(self.in_view(&[&[process], &names[1..]].concat())).ok()?;
-        let ours = fs::read_to_string(ours).ok()?;
+        let callers = if ours.ends_with("status") { self.ask_for_privileges() } else { "" };
+        let ours = callers.to_owned() + &fs::read_to_string(ours).ok()?;
         let label = |line: &[u8]| {
             line.split(|byte| matches!(byte, b':' | b'0'..=b'9')).next().map(<[u8]>::to_vec)
         };
         let lines = own.split_inclusive(|byte| *byte == b'\n').map(|line| {
-            let telling = TELLING_LINES.iter().find(|start| line.starts_with(start.as_bytes()));
+            let mut starts = TELLING_LINES.iter().chain(&PRIVILEGE_LINES);
+            let telling = starts.find(|start| line.starts_with(start.as_bytes()));
             let is_it = |it: &&[u8]| match telling {
                 Some(start) if !start.contains(' ') => label(it) == label(line),
                 telling => telling.is_some_and(|start| it.starts_with(start.as_bytes())),

@@ -80,7 +80,12 @@ impl Stop<'_> {
     }
 
     pub(super) fn access(&mut self, at: PathArgument, mode: i32) -> nix::Result<Decision> {
-        let Some(target) = self.resolve(at)? else { return Ok(Decision::Allow) };
+        let Some(target) = self.resolve(at)? else {
+            let live = self.machines_file_in_proc().filter(|_| mode & libc::W_OK != 0);
+            let asked =
+                live.map(|it| access(&it, AccessFlags::from_bits_truncate(mode)).map(|()| 0));
+            return Ok(asked.map_or(Decision::Allow, Decision::Return));
+        };
         self.record.read(target.id, Read::Xattrs);
         if self.is_granted_live(target, at, mode) {
             self.repeat_for_path(target.id, Answer::Status(&[]));
@@ -114,7 +119,10 @@ impl Stop<'_> {
 
     /// The view refused a right to write. Asking is harmless, so the run gets the live answer.
     pub(super) fn accessed(&mut self, id: NodeId, mode: i32, errno: Errno) -> Result<i64, Errno> {
-        if !self.record.lineage(id).any(|above| self.record[above].is_touched()) {
+        let is_the_machines =
+            self.record[id].class() == Class::Volatile && self.record[id].live().is_some();
+        if is_the_machines || !self.record.lineage(id).any(|above| self.record[above].is_touched())
+        {
             return access(self.record[id].path(), AccessFlags::from_bits_truncate(mode))
                 .map(|()| 0);
         }
@@ -138,6 +146,7 @@ impl Stop<'_> {
             (Some(target), false) => target,
         };
         let id = target.id;
+        self.check_reading_redirect(id);
         Ok(match target.found() {
             None if target.complete && flags & libc::O_CREAT != 0 => {
                 self.writing(Write::Create(id), [target])

@@ -1,7 +1,7 @@
 //! What stays the same from one call of a run to the next.
 
 use std::cell::{Cell, RefCell};
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 use rustix::fs::{Statx, StatxFlags};
-use toolahead_model::{ResourceLimit, Stamp, ViewKind};
+use toolahead_model::{ResourceLimit, Stamp, Stream, ViewKind};
 use toolahead_profiles::{CommandLine, Question};
 use toolahead_record::{NodeId, QuickMap};
 
@@ -35,6 +35,8 @@ pub struct Scene<'a> {
     pub dev: NodeId,
     /// How /proc names what takes the run's output.
     pub outputs: Vec<PathBuf>,
+    /// Those of them that are files.
+    pub output_files: Vec<(Stream, File)>,
     /// What each thread has asked about the files that take the output, and by which descriptor.
     pub output_looks: RefCell<QuickMap<Tracee, Vec<(i32, Question)>>>,
     pub stub: Option<Rc<Stub>>,
@@ -63,6 +65,7 @@ impl<'a> Scene<'a> {
         sight: &'a dyn Sight,
         init: Pid,
         outputs: Vec<PathBuf>,
+        output_files: Vec<(Stream, File)>,
         stub: Option<Rc<Stub>>,
     ) -> Self {
         let mut record = stage.findings.record();
@@ -81,6 +84,7 @@ impl<'a> Scene<'a> {
             proc,
             dev,
             outputs,
+            output_files,
             output_looks: RefCell::default(),
             stub,
             last_fstat: Cell::new(None),

@@ -48,7 +48,8 @@ impl Stop<'_> {
         let naming = self.naming(at, target);
         let mut shown = None;
         let status = match (target, naming) {
-            (_, Naming::Wrongly) | (None, Naming::Path) => None,
+            (_, Naming::Wrongly) => None,
+            (None, Naming::Path) => self.status_in_proc(at, mask),
             (None, Naming::Descriptor(number)) => self.nameless_status(number, layout, mask),
             // A stand-in of ours for an inherited descriptor or a redacted file.
             (Some(it), Naming::Descriptor(_)) if self.record[it.id].class() == Class::Secret => {
@@ -159,10 +160,14 @@ impl Stop<'_> {
             _ => take(&self.scene.sight.locate(node.path()))?,
         };
         if is_as_shown {
-            // The folders of a private /dev belong to whoever mounted it.
-            if let Some(live) = node.live().filter(|it| it.is_folder() && shown.is_folder()) {
+            // A private /dev belongs to whoever mounted it, and a user's namespace does not map root.
+            let is_the_same = |live: &&Stamp| {
+                live.is_folder() && shown.is_folder() || live.identity() == shown.identity()
+            };
+            if let Some(live) = node.live().filter(is_the_same) {
                 (status.stx_uid, status.stx_gid) = (live.owner, live.group);
             }
+            self.size_redirect(id, &mut status);
             return Some(status);
         }
         *basis = Some(status);
@@ -185,6 +190,18 @@ impl Stop<'_> {
             status.stx_blocks = live.stx_blocks;
         }
         Some(status)
+    }
+
+    /// The view's own, with the live owner.
+    fn status_in_proc(&self, at: PathArgument, mask: StatxFlags) -> Option<Statx> {
+        let path = self.machines_file_in_proc().filter(|_| !self.scene.is_root)?;
+        let follows =
+            at.follow != Follow::No && self.status_flags(at) & libc::AT_SYMLINK_NOFOLLOW == 0;
+        let take = |path: &Path| toolahead_fs::status(path, AtFlags::SYMLINK_NOFOLLOW, mask).ok();
+        let ((live, _), (_, mut status)) =
+            take(&path).zip(take(&self.scene.sight.locate(&path)))?;
+        (status.stx_uid, status.stx_gid) = (live.owner, live.group);
+        (live.kind != FileKind::Link || !follows).then_some(status)
     }
 
     /// Taken once for an input, since the claim checks that it still holds.
@@ -273,9 +290,8 @@ impl Stop<'_> {
             return Ok(Decision::Allow);
         };
         let class = self.record[target.id].class();
-        let folder = self.live_folder_above(target.id).filter(|_| {
-            target.found().is_some() && !matches!(class, Class::Volatile | Class::Secret)
-        });
+        let folder = self.live_folder_above(target.id);
+        let folder = folder.filter(|_| target.found().is_some() && class != Class::Secret);
         let (Some(folder), Naming::Path | Naming::Descriptor(_)) =
             (folder, self.naming(at, Some(target)))
         else {

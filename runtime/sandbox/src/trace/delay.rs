@@ -23,22 +23,41 @@ pub struct Delay {
     /// The delay beyond the usual share, since there last was none.
     debt: Duration,
     worst: Duration,
-    pub timer_fired: bool,
+    /// The debt when the latest alarm rang.
+    at_alarm: Option<Duration>,
+    killed_a_process: bool,
 }
 
 impl Delay {
     pub fn new() -> Self {
-        let (debt, worst) = Default::default();
-        Self { calls: 0, sampled: (Instant::now(), own_cpu()), debt, worst, timer_fired: false }
+        let (debt, worst, at_alarm, killed_a_process) = Default::default();
+        let sampled = (Instant::now(), own_cpu());
+        Self { calls: 0, sampled, debt, worst, at_alarm, killed_a_process }
     }
 
     pub fn count_call(&mut self) {
         self.calls += 1;
         if self.calls.is_multiple_of(CALLS_PER_SAMPLE) {
-            let (then, now) = (self.sampled, (Instant::now(), own_cpu()));
-            self.sampled = now;
-            self.add(now.1.saturating_sub(then.1), now.0 - then.0);
+            self.sample();
         }
+    }
+
+    pub fn alarm_rings(&mut self) {
+        self.sample();
+        self.at_alarm = Some(self.debt);
+    }
+
+    /// A signal has ended a process while the command runs. After an alarm that is a timeout, as with
+    /// `timeout`, and a script may well go on and pass.
+    pub fn process_ended_by(&mut self, signal: libc::c_int) -> Option<Taint> {
+        self.killed_a_process |= signal == libc::SIGKILL;
+        self.at_alarm.and_then(|delay| taint_over(SEEN_TIMEOUT, delay))
+    }
+
+    fn sample(&mut self) {
+        let (then, now) = (self.sampled, (Instant::now(), own_cpu()));
+        self.sampled = now;
+        self.add(now.1.saturating_sub(then.1), now.0 - then.0);
     }
 
     fn add(&mut self, work: Duration, elapsed: Duration) {
@@ -49,9 +68,13 @@ impl Delay {
 
     /// For a run that failed.
     pub fn taint(&self) -> Option<Taint> {
-        let limit = if self.timer_fired { SEEN_TIMEOUT } else { UNSEEN_TIMEOUT };
-        (self.worst > limit).then_some(Taint::Slowed(self.worst.as_millis() as u64))
+        let timer_fired = self.killed_a_process || self.at_alarm.is_some();
+        taint_over(if timer_fired { SEEN_TIMEOUT } else { UNSEEN_TIMEOUT }, self.worst)
     }
+}
+
+fn taint_over(limit: Duration, delay: Duration) -> Option<Taint> {
+    (delay > limit).then_some(Taint::Slowed(delay.as_millis() as u64))
 }
 
 fn own_cpu() -> Duration {
@@ -62,8 +85,8 @@ fn own_cpu() -> Duration {
 mod tests {
     use super::*;
 
-    fn after(stretches: &[(u64, u64)], timer_fired: bool) -> Option<Taint> {
-        let mut delay = Delay { timer_fired, ..Delay::new() };
+    fn after(stretches: &[(u64, u64)], killed_a_process: bool) -> Option<Taint> {
+        let mut delay = Delay { killed_a_process, ..Delay::new() };
         for (work, elapsed) in stretches {
             delay.add(Duration::from_millis(*work), Duration::from_millis(*elapsed));
         }
@@ -78,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn less_counts_once_a_timer_has_fired() {
+    fn less_counts_once_a_process_is_killed() {
         assert_eq!(after(&[(200, 300)], false), None);
         assert_eq!(after(&[(200, 300)], true), Some(Taint::Slowed(210)));
     }

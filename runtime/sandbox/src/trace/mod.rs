@@ -20,6 +20,6 @@ pub use operation::{
     OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
 pub use stub::{Answer, Ground, Shape, Stub, Subject};
-pub use table::{Entry, MIRRORED_PRCTLS, PROMPT_LOCKS, RECORD_LOCKS, Table, WRITING_FLAGS, When};
+pub use table::{Entry, PROMPT_LOCKS, RECORD_LOCKS, Table, WRITING_FLAGS, When};
 pub use tracee::{Registers, SystemCall, Tracee};
 pub use tracer::Tracer;

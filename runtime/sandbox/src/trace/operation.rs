@@ -90,8 +90,8 @@ pub enum Operation {
     Prctl,
     /// `mlockall`.
     LockMemory,
-    /// `getpriority`.
-    Niceness,
+    /// Asks for a priority or a scheduling class.
+    Scheduling,
     /// `seccomp`.
     Confine,
     /// `arch_prctl`, by which a loader sets the first thread's pointer, or else its next call.

@@ -55,7 +55,7 @@ impl Entry {
             | Operation::Look(..)
             | Operation::List { .. }
             | Operation::OnOutput(OutputCall::Sync)
-            | Operation::Niceness
+            | Operation::Scheduling
             | Operation::Parent
             | Operation::ThreadPointer => Some(self.when),
             Operation::Access { mode, .. } => Some(When::NoBit(mode, libc::W_OK)),
@@ -153,10 +153,6 @@ const PLAIN_PRCTLS: [i32; 33] = [
     // SVE, speculation, tagged addresses, SME, no write with execute, futex hashes, and the auxiliary vector.
     50, 51, 52, 53, 55, 56, 64, 65, 66, 78, 0x4155_5856,
 ];
-
-/// They would show the sandbox, so the supervisor answers them as they are outside.
-pub const MIRRORED_PRCTLS: [i32; 3] =
-    [libc::PR_GET_SECCOMP, libc::PR_GET_NO_NEW_PRIVS, libc::PR_CAPBSET_READ];
 
 const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
 const OUTPUTS: When = When::OneOf(0, &[1, 2]);
@@ -261,7 +257,7 @@ const CALLS: &[Row] = {
         (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, LIMITS)),
         (&["prlimit64"], PRLIMIT, OneOf(1, LIMITS)),
         (&["mlockall"], LockMemory, Always),
-        (&["getpriority"], Niceness, Always),
+        (&["getpriority", "ioprio_get", "sched_getattr", "sched_getparam", "sched_getscheduler"], Scheduling, Always),
         (&["getppid"], Parent, Always),
         (&["getgroups"], Groups, Always),
         (&["capget"], Capabilities, Always),

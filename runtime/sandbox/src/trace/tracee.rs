@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
+use procfs::process::Process;
 use syscalls::Sysno;
 
 pub use self::arch::Restart;
@@ -42,7 +43,25 @@ impl Tracee {
     pub fn trapped_call(self) -> Option<u64> {
         const SYS_SECCOMP: libc::c_int = 1;
         ptrace::getsiginfo(self.0).ok().filter(|signal| signal.si_code == SYS_SECCOMP)?;
-        Some(Registers(ptrace::getregs(self.0).ok()?).number())
+        self.number().ok()
+    }
+
+    /// Of the call that it is in.
+    pub fn number(self) -> nix::Result<u64> {
+        Ok(Registers(ptrace::getregs(self.0)?).number())
+    }
+
+    /// At a stop for a signal: the number of a call that this has failed with EINTR, as it does
+    /// `epoll_wait`. Without a tracer, a signal that is ignored would not have come at all.
+    pub fn failed_by_signal(self) -> Option<u64> {
+        let registers = Registers(ptrace::getregs(self.0).ok()?);
+        let is_in_a_call = registers.number() as i64 >= 0;
+        (is_in_a_call && registers.result() == -libc::EINTR as u64).then(|| registers.number())
+    }
+
+    pub fn catches(self, signal: libc::c_int) -> bool {
+        let status = Process::new(self.0.as_raw()).and_then(|it| it.status());
+        status.is_ok_and(|it| it.sigcgt >> (signal - 1) & 1 == 1)
     }
 
     /// The address of its next instruction.

@@ -41,6 +41,9 @@ pub struct Tracer<'a> {
     /// The latest call of each thread that may block.
     blocking: QuickMap<Tracee, SystemCall>,
     restarts: QuickMap<Tracee, Restart>,
+    /// The number of a call that a signal has ended only because we trace the thread. Its next call
+    /// must be the same.
+    retries: QuickMap<Tracee, u64>,
     command: Option<Tracee>,
     has_job_control: bool,
     attachments: Attachments,
@@ -79,6 +82,7 @@ impl<'a> Tracer<'a> {
             interrupted: QuickMap::default(),
             blocking: QuickMap::default(),
             restarts: QuickMap::default(),
+            retries: QuickMap::default(),
             command: None,
             has_job_control: false,
             attachments: Attachments::default(),
@@ -158,7 +162,9 @@ impl<'a> Tracer<'a> {
         {
             self.taint(Taint::Denied("a process that crashed its core dump".to_owned()));
         }
-        self.delay.timer_fired |= signal == Some(libc::SIGKILL) && self.command().is_some();
+        let timeout = signal.filter(|_| self.command().is_some());
+        let slowed = timeout.and_then(|signal| self.delay.process_ended_by(signal));
+        slowed.into_iter().for_each(|taint| self.taint(taint));
     }
 
     fn stopped(&mut self, tracee: Tracee, status: libc::c_int) {
@@ -167,10 +173,16 @@ impl<'a> Tracer<'a> {
         let restart = self.restarts.remove(&tracee).filter(|_| event == libc::PTRACE_EVENT_STOP);
         let restarted =
             restart.map(|it| it.finish(tracee).unwrap_or_else(|it| self.lost_track(it)));
+        let retry = self.retries.remove(&tracee);
         let handled = match event {
             libc::PTRACE_EVENT_SECCOMP => {
                 tracee.call().and_then(|call| self.entered(tracee, call, Lane::Ptrace))
             }
+            0 if signal == libc::SIGTRAP | 0x80 && retry.is_some() => tracee.number().map(|next| {
+                if retry != Some(next) {
+                    self.taint(Taint::Differs("a wait that an ignored signal ended".to_owned()));
+                }
+            }),
             0 if signal == libc::SIGTRAP | 0x80 => match interrupted {
                 Some(call) => self.entered(tracee, call, Lane::Interrupted),
                 None => tracee.result().and_then(|result| self.handler.returned(tracee, result)),
@@ -179,11 +191,16 @@ impl<'a> Tracer<'a> {
                 tracee.set_result(Err(Errno::EPERM))
             }
             0 => {
-                self.delay.timer_fired |= signal == libc::SIGALRM;
+                if signal == libc::SIGALRM {
+                    self.delay.alarm_rings();
+                }
                 self.leave_stub(tracee, signal)
                     .and_then(|()| self.keep_signal_from_failing(tracee))
                     .unwrap_or_else(|it| self.lost_track(it));
-                return tracee.resume(libc::PTRACE_CONT, signal);
+                let retry = tracee.failed_by_signal().filter(|_| !tracee.catches(signal));
+                self.retries.extend(retry.map(|number| (tracee, number)));
+                let request = retry.map_or(libc::PTRACE_CONT, |_| libc::PTRACE_SYSCALL);
+                return tracee.resume(request, signal);
             }
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
                 self.has_job_control = true;
@@ -378,6 +395,7 @@ impl<'a> Tracer<'a> {
         self.interrupted.remove(&tracee);
         self.blocking.remove(&tracee);
         self.restarts.remove(&tracee);
+        self.retries.remove(&tracee);
         self.stub.inspect(|stub| stub.forget(tracee));
         self.handler.forget(tracee);
     }

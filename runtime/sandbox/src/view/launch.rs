@@ -74,6 +74,7 @@ impl Launch {
             sight,
             processes.init,
             self.outputs.clone(),
+            self.sources.iter().filter_map(Source::as_file).collect(),
             self.stub.clone(),
         ))
     }

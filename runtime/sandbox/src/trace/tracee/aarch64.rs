@@ -12,6 +12,10 @@ impl Registers {
         self.0.regs[8]
     }
 
+    pub(super) fn result(&self) -> u64 {
+        self.0.regs[0]
+    }
+
     pub(super) fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
         self.0.regs[..6].copy_from_slice(&arguments);
         self

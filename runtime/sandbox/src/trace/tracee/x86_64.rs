@@ -9,6 +9,10 @@ impl Registers {
         self.0.orig_rax
     }
 
+    pub(super) fn result(&self) -> u64 {
+        self.0.rax
+    }
+
     pub(super) fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
         let libc::user_regs_struct { rdi, rsi, rdx, r10, r8, r9, .. } = &mut self.0;
         [*rdi, *rsi, *rdx, *r10, *r8, *r9] = arguments;

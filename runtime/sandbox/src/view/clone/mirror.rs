@@ -247,7 +247,7 @@ impl<'a> Mirror<'a> {
         let is_so = |it: Stamp| (it.kind, it.mode, it.size) == (kind, mode, 0);
         if !files::stamp(copy)?.is_some_and(is_so) {
             remove(copy)?;
-            make_empty(&Foreseen { path: live.to_owned(), kind, mode, is_redirect: false }, copy)?;
+            make_empty(&Foreseen { path: live.to_owned(), kind, mode, redirect: None }, copy)?;
         }
         Ok(None)
     }

@@ -254,7 +254,7 @@ impl Ground<'_> {
         let shown = live.display();
         let differs = |access, why: &str| Some((access, Taint::Differs(format!("{shown}, {why}"))));
         let is_copied = matches!(side, Side::Clone | Side::Temp);
-        if record.foreseen().iter().any(|entry| entry.is_redirect && entry.path == live) {
+        if record.foreseen().iter().any(|entry| entry.redirect.is_some() && entry.path == live) {
             return differs(Access::Look, "where its output goes");
         }
         if live.starts_with(&self.places.state) && !is_copied {

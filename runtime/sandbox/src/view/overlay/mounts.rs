@@ -16,6 +16,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
+use nix::sys::statvfs::statvfs;
 use toolahead_fs::Pinned;
 use toolahead_model::{FileKind, Foreseen, Taint, ViewKind};
 
@@ -198,6 +199,8 @@ fn place(entry: &Foreseen) -> io::Result<()> {
 
 /// A `/dev` of harmless devices only: root owns the disks, capabilities or not. Returns its writable mounts.
 fn mount_dev(devices: &[(&str, OwnedFd)]) -> Result<Vec<&'static Path>, Failure> {
+    // A container's is often too small for a browser.
+    let shared = statvfs("/dev/shm").map_or(0, |live| live.blocks() * live.fragment_size());
     mount_on("/dev", None, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=755"))
         .step("mount a private /dev")?;
     for (path, device) in devices {
@@ -211,11 +214,13 @@ fn mount_dev(devices: &[(&str, OwnedFd)]) -> Result<Vec<&'static Path>, Failure>
         fs::create_dir(folder).step(format_args!("create {folder}"))?;
     }
     File::create(FILE_MASK).step(format_args!("create {FILE_MASK}"))?;
-    for (path, mode) in [(FOLDER_MASK, 0), (FILE_MASK, 0), ("/dev/shm", 0o1777)] {
-        fs::set_permissions(path, Permissions::from_mode(mode))
+    for path in [FOLDER_MASK, FILE_MASK] {
+        fs::set_permissions(path, Permissions::from_mode(0o0))
             .step(format_args!("set the mode of {path}"))?;
     }
-    bind("/dev/shm", Path::new("/dev/shm")).step("mount a private /dev/shm")?;
+    let options = format!("mode=1777,size={shared}");
+    mount_on("/dev/shm", None, Some("tmpfs"), MsFlags::MS_NOSUID, Some(&options))
+        .step("mount a private /dev/shm")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
     mount_on("/dev/pts", None, Some("devpts"), flags, Some("ptmxmode=0666,mode=0620"))
         .step("mount a private /dev/pts")?;

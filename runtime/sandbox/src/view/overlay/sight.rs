@@ -36,13 +36,24 @@ impl<'a> Inside<'a> {
         self.on_fuse.get_or_init(|| roots.collect());
     }
 
-    fn is_held_open(&self, path: &Path) -> bool {
-        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-        let processes = entries(self.locate(Path::new("/proc")));
-        let mut descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
-        descriptors
-            .any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|open| open == path))
+    fn processes(&self) -> impl Iterator<Item = PathBuf> {
+        entries(self.locate(Path::new("/proc")))
     }
+
+    fn is_held_open(&self, path: &Path) -> bool {
+        let mut descriptors = self.processes().flat_map(|process| entries(process.join("fd")));
+        descriptors.any(|descriptor| fs::read_link(descriptor).is_ok_and(|open| open == path))
+    }
+
+    fn is_worked_in(&self, folder: &Path) -> bool {
+        self.processes()
+            .flat_map(|it| fs::read_link(it.join("cwd")))
+            .any(|it| it.starts_with(folder))
+    }
+}
+
+fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 impl Drop for Inside<'_> {
@@ -91,6 +102,9 @@ impl Sight for Inside<'_> {
         let mut mounted = self.mounts.roots.iter().filter(|root| root.cover.is_none());
         if is_ours || !self.covers(folder) || mounted.any(|root| root.lower.starts_with(folder)) {
             return Ok(());
+        }
+        if self.is_worked_in(folder) {
+            return Err(io::Error::other("a process works in it"));
         }
         self.has_rebuilt.set(true);
         rename::rebuild(&self.root, folder)

@@ -102,7 +102,7 @@ impl<'a> Monitor<'a> {
             // libcap asks both as it is loaded.
             Operation::Capabilities | Operation::OnOutput(_) => true,
             Operation::Confine => caller.word(1) & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0,
-            Operation::ThreadPointer | Operation::Niceness => true,
+            Operation::ThreadPointer | Operation::Scheduling => true,
             Operation::LockMemory => !nix::unistd::geteuid().is_root(),
             Operation::Prctl => {
                 matches!(caller.int(0), libc::PR_CAPBSET_READ | libc::PR_SET_SECCOMP)

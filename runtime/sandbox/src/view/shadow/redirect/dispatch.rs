@@ -194,7 +194,7 @@ impl Call<'_, '_, '_> {
             | Operation::Capabilities
             | Operation::Prctl
             | Operation::LockMemory
-            | Operation::Niceness
+            | Operation::Scheduling
             | Operation::Confine
             | Operation::ThreadPointer
             | Operation::Privileged

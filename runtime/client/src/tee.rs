@@ -1,22 +1,28 @@
-//! Keeping a copy of what a child writes to this process's stdout and stderr.
+//! Standing between a child and this process's stdout and stderr: to keep a copy of what it writes,
+//! or to leave out what has been shown already.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{dup2_stderr, dup2_stdout};
-use toolahead_model::{FileKind, Streams};
+use toolahead_model::{Outlet, Streams};
 
-use super::Printed;
 use crate::normal::in_background;
+use crate::readers::Shown;
+use crate::surroundings::outlets;
+
+/// What a real run printed on stdout and stderr. Merged streams are all stdout.
+pub(crate) type Printed = [Vec<u8>; 2];
 
 /// More is passed on, but not kept. It is above what a run ahead may print by default.
 const KEPT_BYTES: usize = 128 << 20;
 
-/// While it lives, our stdout and stderr are pipes that lead on to the real ones, unless those are
-/// files that can be read back.
+/// While it lives, our stdout and stderr are pipes or sockets that lead on to the real ones, unless
+/// those can be read back or are not wanted.
 pub struct Tee {
     real: [OwnedFd; 2],
     /// Closed once the command has ended.
@@ -28,11 +34,12 @@ enum Copy {
     Pumped(Receiver<Option<Vec<u8>>>),
     /// The real file, at the place where the command's output will begin.
     Written(File),
+    None,
 }
 
 impl Copy {
     fn of_file(sink: &OwnedFd) -> Option<Self> {
-        let stamp = toolahead_fs::stamp_of(sink).ok().filter(|it| it.kind == FileKind::File)?;
+        let stamp = toolahead_fs::stamp_of(sink).ok()?;
         let mut file = File::open(format!("/proc/self/fd/{}", sink.as_raw_fd())).ok()?;
         file.seek(SeekFrom::Start(stamp.size)).ok().map(|_| Self::Written(file))
     }
@@ -40,6 +47,7 @@ impl Copy {
     fn bytes(&self) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         match self {
+            Self::None => Some(bytes),
             Self::Pumped(copy) => copy.recv().ok()?,
             Self::Written(file) => {
                 file.take(KEPT_BYTES as u64).read_to_end(&mut bytes).ok().map(|_| bytes)
@@ -49,29 +57,52 @@ impl Copy {
 }
 
 impl Tee {
-    pub fn install(streams: Streams) -> io::Result<Self> {
+    pub fn copying(streams: Streams) -> io::Result<Self> {
+        Self::install(streams, Shown::default(), |sink, outlet| match outlet? {
+            Outlet::File | Outlet::Log => Copy::of_file(sink),
+            Outlet::Null => Some(Copy::None),
+            Outlet::Pipe | Outlet::Socket => None,
+        })
+    }
+
+    /// A reader that has left after so much of the output seems to leave there again.
+    pub fn after(streams: Streams, shown: Shown) -> io::Result<Self> {
+        Self::install(streams, shown, |_, _| Some(Copy::None))
+    }
+
+    /// `directly` gives the copy of a stream that needs nothing in between.
+    fn install(
+        streams: Streams,
+        shown: Shown,
+        directly: impl Fn(&OwnedFd, Option<Outlet>) -> Option<Copy>,
+    ) -> io::Result<Self> {
         let real = [
             io::stdout().as_fd().try_clone_to_owned()?,
             io::stderr().as_fd().try_clone_to_owned()?,
         ];
         let (ended, running) = io::pipe()?;
         let (mut copies, mut writers) = (Vec::new(), Vec::new());
-        for sink in &real[..if streams == Streams::Merged { 1 } else { 2 }] {
-            if let Some(copy) = Copy::of_file(sink) {
+        let sinks = &real[..if streams == Streams::Merged { 1 } else { 2 }];
+        for ((sink, outlet), shown) in sinks.iter().zip(outlets()).zip(shown) {
+            if let Some(copy) = directly(sink, outlet).filter(|_| shown == 0) {
                 copies.push(copy);
                 writers.push(sink.try_clone()?);
                 continue;
             }
-            let ((reader, writer), (copy, copied)) = (io::pipe()?, mpsc::channel());
+            let (reader, writer): (OwnedFd, OwnedFd) = match outlet {
+                Some(Outlet::Socket) => UnixStream::pair().map(|it| (it.0.into(), it.1.into()))?,
+                _ => io::pipe().map(|it| (it.0.into(), it.1.into()))?,
+            };
+            let (copy, copied) = mpsc::channel();
             let (sink, ended) = (File::from(sink.try_clone()?), ended.try_clone()?);
             in_background(move || {
                 let _ = copy.send(None);
-                let _ = copy.send(pump(reader, sink, &ended).ok());
+                let _ = copy.send(pump(reader.into(), sink, &ended, shown).ok());
             });
             // Without its thread the pipe would lead nowhere.
             copied.recv().map_err(io::Error::other)?;
             copies.push(Copy::Pumped(copied));
-            writers.push(writer.into());
+            writers.push(writer);
         }
         let tee = Self { real, running: Some(running), copies };
         dup2_stdout(&writers[0])?;
@@ -97,16 +128,26 @@ impl Drop for Tee {
 
 /// Goes on until the command has ended and the pipe is empty, since a process that it left behind
 /// may hold the pipe open. An error closes the pipe, so that the command learns of it too.
-fn pump(mut pipe: PipeReader, mut sink: File, ended: &PipeReader) -> io::Result<Vec<u8>> {
+fn pump(mut pipe: File, mut sink: File, ended: &PipeReader, mut shown: u64) -> io::Result<Vec<u8>> {
     let (mut copy, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
     loop {
-        let mut polled = [pipe.as_fd(), ended.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        poll(&mut polled, PollTimeout::NONE)?;
-        let count = if polled[0].any() == Some(false) { 0 } else { pipe.read(&mut buffer)? };
+        let mut polled = [
+            PollFd::new(pipe.as_fd(), PollFlags::POLLIN),
+            PollFd::new(ended.as_fd(), PollFlags::POLLIN),
+            PollFd::new(sink.as_fd(), PollFlags::empty()),
+        ];
+        poll(&mut polled[..if shown > 0 { 2 } else { 3 }], PollTimeout::NONE)?;
+        let [has_output, _, has_no_reader] = polled.map(|it| it.any() != Some(false));
+        if has_no_reader {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        let count = if has_output { pipe.read(&mut buffer)? } else { 0 };
         if count == 0 {
             return Ok(copy);
         }
-        sink.write_all(&buffer[..count])?;
+        let skipped = shown.min(count as u64);
+        shown -= skipped;
+        sink.write_all(&buffer[skipped as usize..count])?;
         copy.extend_from_slice(&buffer[..count.min(KEPT_BYTES - copy.len())]);
     }
 }

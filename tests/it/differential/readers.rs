@@ -1,0 +1,103 @@
+//! What becomes of a call's output: a reader that leaves, or a file in the workspace.
+
+use super::{T, prepare, python};
+use crate::support::{Host, Play, Run, differential};
+
+/// The pauses outlast the start and the end of any reader.
+const BURSTS: &str =
+    "echo 1; echo warned >&2; touch early; sleep 0.3; echo 2; sleep 1; echo 3; touch late";
+
+fn a_reader_that_leaves_ends_the_command_at_its_next_write(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", BURSTS);
+        play.ahead("@ ./t.sh | cat");
+        assert_eq!(play.miss("@ ./t.sh 2> ../errors | head -2").out(), "1\n2\n");
+        assert_eq!(play.read("../errors"), "warned\n");
+        assert!(play.path("early").exists() && !play.path("late").exists());
+    });
+}
+
+fn so_does_one_of_more_than_a_pipe_holds(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "touch early; seq 200000 >&2 && touch late");
+        play.ahead("@ ./t.sh | cat");
+        assert_eq!(play.miss("@ ./t.sh 2>&1 > ../out | head -1").out(), "1\n");
+        assert!(play.path("early").exists() && !play.path("late").exists());
+    });
+}
+
+fn one_that_leaves_after_the_last_write_does_not(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "echo 1; sleep 0.1; seq 2 9; touch late");
+        play.ahead("@ ./t.sh | cat");
+        assert_eq!(play.hit("@ ./t.sh | head -2").out(), "1\n2\n");
+    });
+}
+
+fn a_parent_may_read_only_after_the_end(host: &Host) {
+    // The first word is the `exec` that stands before each call.
+    let parent = "import subprocess, sys
+child = subprocess.Popen(sys.argv[2:], stdout=subprocess.PIPE); child.wait(); print(child.stdout.read())";
+    differential(host, |play| {
+        prepare(play, "", "echo 1; sleep 0.1; echo 2");
+        play.write("../parent.py", parent);
+        play.ahead(T);
+        assert_eq!(play.hit("python3 -I ../parent.py @ ./t.sh").out(), "b'1\\n2\\n'\n");
+    });
+}
+
+fn outlets_that_no_run_has(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "echo a long line; echo $? >&2");
+        play.ahead("@ ./t.sh 2>&1");
+        play.miss("@ ./t.sh > ../out 2> ../out");
+        play.ahead("@ ./t.sh | cat");
+        play.miss("@ ./t.sh > /dev/full");
+    });
+}
+
+/// Runs ahead a call whose output goes to `test.log`, which an earlier call has left.
+fn with_a_log(host: &Host, script: &str, then: impl Fn(&mut Play, &str)) {
+    differential(&host.with("PREFETCH_MAX_EXPENSIVE", 0), |play| {
+        let call = "@ ./t.sh > test.log 2>&1";
+        prepare(play, "echo 'def test(): pass' > test_a.py; echo earlier > test.log", script);
+        play.allow(T);
+        // Not `play.ahead`, since the shell itself changes a live file.
+        play.with_toolahead(|play| {
+            play.daemon();
+            play.shell("toolahead ahead --wait --", call).ran();
+        });
+        then(play, call);
+    });
+}
+
+fn a_log_in_the_workspace_has_the_size_of_the_output_so_far(host: &Host) {
+    let sizes = "import os\nfor _ in range(2): print(os.stat('test.log').st_size, flush=True)";
+    with_a_log(host, &python(sizes), |play, call| {
+        play.hit(call);
+        assert_eq!(play.read("test.log"), "0\n2\n");
+    });
+}
+
+fn pytest_hits_with_its_log_in_the_workspace(host: &Host) {
+    let script = "python3 -B -m pytest -qq -p no:cacheprovider";
+    with_a_log(host, script, |play, call| assert!(play.hit(call).status.success()));
+}
+
+fn a_command_that_reads_its_own_log_does_not(host: &Host) {
+    with_a_log(host, "echo 1; wc -l < test.log", |play, call| {
+        assert_ne!(play.attempt(call).1, Some(true));
+        assert_eq!(play.read("test.log"), "1\n1\n");
+    });
+}
+
+on_every_traced_host!(
+    a_reader_that_leaves_ends_the_command_at_its_next_write,
+    so_does_one_of_more_than_a_pipe_holds,
+    one_that_leaves_after_the_last_write_does_not,
+    a_parent_may_read_only_after_the_end,
+    outlets_that_no_run_has,
+    a_log_in_the_workspace_has_the_size_of_the_output_so_far,
+    pytest_hits_with_its_log_in_the_workspace,
+    a_command_that_reads_its_own_log_does_not,
+);
