@@ -15,6 +15,7 @@ pub enum Question {
     Position,
     Flags,
     Copy,
+    Save,
     Transfer,
 }
 

@@ -4,6 +4,10 @@ use super::{T, never_replays, prepare, python};
 use crate::support::{Host, Play, differential};
 
 const PIPED: &str = "@ ./t.sh | cat";
+/// Runs a call with a socket for its stdout. The first word is the `exec` that stands before each call.
+const IN_SOCKET: &str = "import socket, subprocess, sys
+ours, theirs = socket.socketpair()
+subprocess.run(sys.argv[2:], stdout=theirs); theirs.close(); print(ours.recv(99)[:1] == b'1')";
 
 fn with_each_kind(host: &Host, is_blind: bool, scripts: &[&str]) {
     differential(host, |play| {
@@ -30,7 +34,8 @@ fn asking_for_the_kind_counts(host: &Host) {
         &python("import os\ntry: os.fsync(1)\nexcept OSError: print('no file')"),
         r#"node -p 'require("fs").fstatSync(1).isFIFO()'"#,
         "perl -e 'print -p STDOUT ? 1 : 0'",
-        "stat -c %F - <&1",
+        "stat -c '%F %h' - <&1",
+        "exec 3>&1; echo $(python3 -BSc 'import os; print(os.lseek(3, 0, 1))' 2>&1 | wc -l)",
         &python("import os\ntry: os.lseek(1, 0, 1)\nexcept OSError: print('no file')"),
         &python("import select\ntry: select.epoll().register(1)\nexcept OSError: print('a file')"),
         &python("import os\ntry: os.fsync(os.dup(1))\nexcept OSError: print('no file')"),
@@ -92,13 +97,9 @@ python3 -B -m pytest -qq -p no:cacheprovider";
 fn each_outlet_is_played_as_it_is(host: &Host) {
     let script = "import fcntl, os
 open('seen', 'w').write(f'{os.fstat(1).st_mode >> 12} {fcntl.fcntl(1, fcntl.F_GETFL)}'); print(1)";
-    // The first word is the `exec` that stands before each call.
-    let in_socket = "import socket, subprocess, sys
-ours, theirs = socket.socketpair()
-subprocess.run(sys.argv[2:], stdout=theirs); theirs.close(); print(ours.recv(99)[:1] == b'1')";
     differential(host, |play| {
         prepare(play, "", &python(script));
-        play.write("../socket.py", in_socket);
+        play.write("../socket.py", IN_SOCKET);
         for call in ["@ ./t.sh > ../out", "@ ./t.sh >> ../log", "python3 -I ../socket.py @ ./t.sh"]
         {
             play.ahead(call);
@@ -121,6 +122,26 @@ fn what_went_to_dev_null_is_not_shown_as_nothing(host: &Host) {
         play.miss("@ ./t.sh > /dev/null");
         play.ahead("@ ./t.sh > /dev/null");
         assert_eq!(play.miss(T).out(), "shown\n");
+    });
+}
+
+fn a_limit_on_files_is_none_on_a_pipe(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "trap '' XFSZ; ulimit -f 1; seq 1000 2> /dev/null");
+        play.ahead(PIPED);
+        assert!(!play.miss(T).status.success());
+    });
+}
+
+fn a_pipe_is_no_socket(host: &Host) {
+    differential(host, |play| {
+        let source = "#include <errno.h>\n#include <sys/socket.h>
+int main() { getsockname(1, 0, 0); return errno == ENOTSOCK; }";
+        play.write("ask.c", source);
+        prepare(play, "cc ask.c -o ask", "./ask");
+        play.write("../socket.py", IN_SOCKET);
+        play.ahead(PIPED);
+        play.miss("python3 -I ../socket.py @ ./t.sh");
     });
 }
 
@@ -189,6 +210,8 @@ on_every_traced_host!(
     a_runtime_cannot_tell_whether_its_outputs_are_one,
     each_outlet_is_played_as_it_is,
     what_went_to_dev_null_is_not_shown_as_nothing,
+    a_limit_on_files_is_none_on_a_pipe,
+    a_pipe_is_no_socket,
     grep_says_less_to_dev_null,
     its_position_counts_what_was_printed_before,
     a_twin_serves_the_other_outlets,

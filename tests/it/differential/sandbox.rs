@@ -35,7 +35,7 @@ print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0), [it for it in open('/proc/self/st
 
 fn the_machines_own_files(host: &Host) {
     let script = "stat -c '%u %g' /proc/cpuinfo /proc/sys/kernel /sys/devices/system/cpu/online
-stat -fc %b /dev/shm
+stat -fc %b /dev/shm; grep ^State /proc/self/status
 for path in /dev /proc/sys/vm/swappiness; do test -w $path; echo $?; done";
     replays(host, "", script);
 }

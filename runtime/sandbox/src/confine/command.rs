@@ -82,6 +82,12 @@ pub fn take_on_call(job: &Job) -> Result<(), Failure> {
         // SAFETY: neither action installs code.
         unsafe { libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
     }
+    // glibc keeps these two for itself, and leaves them ignored in what `posix_spawn` starts.
+    for signal in [32, 33] {
+        let (default, none) = ([0u64; 4], std::ptr::null::<u8>());
+        // SAFETY: the kernel's `sigaction` is no larger than `default`, whose zeroes mean SIG_DFL.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, none, size_of::<u64>()) };
+    }
     let Surroundings { blocked_signals, personality, .. } = &job.call.surroundings;
     if *personality != toolahead_process::personality() {
         // SAFETY: the call takes no pointer, and shows only in the programs that are executed next.

@@ -62,11 +62,11 @@ impl Stop<'_> {
         Ok(Decision::Return(Ok(groups.len() as i64)))
     }
 
-    /// The same for those of a socket's peer. Only namespaces stop the call for this.
+    /// The same for those of a socket's peer.
     pub(super) fn peer_groups(&self) -> Decision {
         let maps_one_user = self.scene.stage.job.call.surroundings.maps_one_user;
         let is_unmapped = self.scene.has_namespaces && !self.scene.is_root && !maps_one_user;
-        if is_unmapped && self.int(1) == libc::SOL_SOCKET {
+        if is_unmapped && (self.int(1), self.int(2)) == (libc::SOL_SOCKET, libc::SO_PEERGROUPS) {
             self.taint(Taint::Namespaces("the groups of a socket's peer".to_owned()));
         }
         Decision::Allow
@@ -135,11 +135,16 @@ impl Stop<'_> {
 
     /// The real limit on cores stays as the sandbox set it.
     pub(super) fn limit(
-        &self,
+        &mut self,
         resource: u8,
         new: Option<u8>,
         old: Option<u8>,
     ) -> nix::Result<Decision> {
+        if self.int(resource) == libc::RLIMIT_FSIZE as i32
+            && new.is_some_and(|it| self.word(it) != 0)
+        {
+            self.depend_on_size_of_output();
+        }
         let (tracee, pointer) =
             (self.call.tracee, |index: Option<u8>| Some(self.word(index?)).filter(|it| *it != 0));
         if self.int(resource) == libc::RLIMIT_AS as i32 && pointer(new).is_some() {

@@ -13,7 +13,9 @@ use super::lookups::{EarlierLookups, Lookups};
 use super::network::Network;
 use super::scene::Scene;
 use super::stop::{Decision, Pending, Stop};
-use crate::trace::{Handler, Lane, Operation, PROMPT_LOCKS, Reply, Stopped, Table, Tracee};
+use crate::trace::{
+    Handler, Lane, Operation, PROMPT_LOCKS, Reply, SocketCall, Stopped, Table, Tracee,
+};
 
 pub struct Observer<'a> {
     scene: Scene<'a>,
@@ -53,6 +55,7 @@ impl<'a> Observer<'a> {
     ) -> nix::Result<Reply> {
         let mut record = self.scene.stage.findings.record();
         let mut stop = Stop::new(*call, &mut record, &self.scene);
+        stop.ask_if_on_socket();
         let decision = match judge(&mut stop, &mut |stop| stop.decide(&mut self.network)) {
             // Its own arguments are wrong, and the kernel would say the same.
             Err(errno @ (Errno::EFAULT | Errno::ENAMETOOLONG | Errno::EBADF | Errno::EACCES)) => {
@@ -190,8 +193,10 @@ impl Stop<'_> {
             Operation::Reach(address) => network.reach(self, address),
             Operation::OnProcess(call) => Ok(self.on_process(call)),
             Operation::Limit { resource, new, old, .. } => self.limit(resource, new, old),
-            Operation::OnSocket(_) => Ok(self.peer_groups()),
-            Operation::WorkingDirectory | Operation::ThreadPointer => Ok(Decision::Allow),
+            Operation::OnSocket(SocketCall::Option) => Ok(self.peer_groups()),
+            Operation::OnSocket(_) | Operation::WorkingDirectory | Operation::ThreadPointer => {
+                Ok(Decision::Allow)
+            }
             Operation::Ipc(kind, call) => self.ipc(kind, call),
             Operation::Parent => Ok(self.parent()),
             Operation::Groups => self.groups(),

@@ -14,7 +14,7 @@ use super::helpers::command_line;
 use super::stop::{Decision, Stop};
 use crate::elf::{is_built_by_go, is_libc};
 use crate::output::rewritten_output;
-use crate::trace::{Layout, OutputCall};
+use crate::trace::{Layout, Operation, OutputCall};
 
 impl Stop<'_> {
     /// A process may have pointed the descriptor elsewhere.
@@ -68,8 +68,19 @@ impl Stop<'_> {
         if !(asked.streams && asked.output_position)
             && (layout == Layout::Statx || !self.is_accounted_for(descriptor, Question::Status))
         {
-            self.depend_on_streams();
-            self.record.asked.output_position = true;
+            self.depend_on_size_of_output();
+        }
+    }
+
+    pub(super) fn depend_on_size_of_output(&mut self) {
+        self.depend_on_streams();
+        self.record.asked.output_position = true;
+    }
+
+    /// Comes before a view's own handling of a call on a socket, which an output may be.
+    pub(super) fn ask_if_on_socket(&mut self) {
+        if let (Operation::OnSocket(_), 1 | 2) = (self.call.operation, self.int(0)) {
+            let _ = self.on_output(OutputCall::Ask(Question::Flags, 0));
         }
     }
 

@@ -211,10 +211,15 @@ impl Stop<'_> {
         let own = fs::read(self.in_view(&[&[process], &names[1..]].concat())).ok()?;
         let callers = if ours.ends_with("status") { self.ask_for_privileges() } else { "" };
         let ours = callers.to_owned() + &fs::read_to_string(ours).ok()?;
+        // The thread that reads waits for us.
+        let is_the_reader = names.get(2).copied().unwrap_or(process) == last("NSpid:")?;
         let label = |line: &[u8]| {
             line.split(|byte| matches!(byte, b':' | b'0'..=b'9')).next().map(<[u8]>::to_vec)
         };
         let lines = own.split_inclusive(|byte| *byte == b'\n').map(|line| {
+            if is_the_reader && line.starts_with(b"State:") {
+                return &b"State:\tR (running)\n"[..];
+            }
             let mut starts = TELLING_LINES.iter().chain(&PRIVILEGE_LINES);
             let telling = starts.find(|start| line.starts_with(start.as_bytes()));
             let is_it = |it: &&[u8]| match telling {

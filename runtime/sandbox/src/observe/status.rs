@@ -223,7 +223,12 @@ impl Stop<'_> {
     fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
         if self.nameless.as_ref().is_some_and(|it| self.scene.outputs.contains(it)) {
             self.look_at_output(number, layout);
-            return None;
+            // Ours is in memory and has no name. The caller's is most likely one that its shell has made.
+            let (_, mut status) =
+                self.behind(number, mask).filter(|it| it.0.kind == FileKind::File)?;
+            let mode = libc::S_IFREG | 0o666 & !self.scene.stage.job.call.umask;
+            (status.stx_nlink, status.stx_mode) = (1, mode as u16);
+            return Some(status);
         }
         let (shown, mut status) = self.behind(number, mask)?;
         if shown.is_folder() && shown.links == 0 && self.scene.sight.has_replaced_folders() {

@@ -39,7 +39,7 @@ impl Entry {
     pub fn decode(&self, arguments: [u64; 6]) -> Operation {
         let asks = |question| Operation::OnOutput(OutputCall::Ask(question, 0));
         match (self.operation, arguments[1] as i32) {
-            (Operation::Fcntl, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => asks(Question::Copy),
+            (Operation::Fcntl, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => asks(Question::Save),
             (Operation::Fcntl, command) if OUTPUT_FCNTLS.contains(&command) => {
                 asks(Question::Flags)
             }
@@ -157,7 +157,8 @@ const PLAIN_PRCTLS: [i32; 33] = [
 const UNUSUAL_CLONE: When = When::AnyBit(0, (NEW_NAMESPACES | libc::CLONE_UNTRACED) as u32);
 const OUTPUTS: When = When::OneOf(0, &[1, 2]);
 const FCNTL_ON_OUTPUT: When = When::Both(&OUTPUTS, &When::OneOf(1, &OUTPUT_FCNTLS));
-const LIMITS: &[i32] = &[libc::RLIMIT_CORE as i32, libc::RLIMIT_AS as i32];
+const LIMITS: &[i32] =
+    &[libc::RLIMIT_CORE as i32, libc::RLIMIT_AS as i32, libc::RLIMIT_FSIZE as i32];
 const ARCH_SET_FS: i32 = 0x1002;
 const PRLIMIT: Operation =
     Operation::Limit { names_process: true, resource: 1, new: Some(2), old: Some(3) };
@@ -249,10 +250,13 @@ const CALLS: &[Row] = {
         (&["sendto"], Reach(Address::SendTo), Pointer(4)),
         (&["sendmsg"], Reach(Address::Message), Always),
         (&["sendmmsg"], Reach(Address::Messages), Always),
-        (&["getsockopt"], OnSocket(SocketCall::Option), OneOf(2, &[libc::SO_PEERGROUPS])),
+        (&["getsockopt"], OnSocket(SocketCall::Option), Either(&OneOf(2, &[libc::SO_PEERGROUPS]), &OUTPUTS)),
+        (&["getsockname"], OnSocket(SocketCall::OwnName), OUTPUTS),
+        (&["getpeername"], OnSocket(SocketCall::PeerName), OUTPUTS),
         (&["kill"], OnProcess(ProcessCall::Kill), Always),
         (&["pidfd_open"], OnProcess(ProcessCall::Open), Always),
         // A run may leave no core, and is told of its caller's limit. The stub takes address space.
+        // A limit on files is one on its output too, if that is a file.
         (&["getrlimit"], Limit { names_process: false, resource: 0, new: None, old: Some(1) }, OneOf(0, LIMITS)),
         (&["setrlimit"], Limit { names_process: false, resource: 0, new: Some(1), old: None }, OneOf(0, LIMITS)),
         (&["prlimit64"], PRLIMIT, OneOf(1, LIMITS)),
