@@ -78,6 +78,13 @@ fn what_only_the_real_run_does_to_the_names_is_a_difference() {
 }
 
 #[test]
+fn the_log_of_tee_and_a_chmod_that_changes_nothing_are_none() {
+    let (world, _daemon) = project("chmod +x t.sh; echo built");
+    verified(&world, "@ ./t.sh | tee build.log");
+    assert_eq!(world.stat("verify_differences"), 0, "{}", world.why());
+}
+
+#[test]
 fn the_real_run_has_a_socket_if_its_caller_has() {
     let (world, _daemon) = project("test -S /dev/stdout && touch socket");
     let parent = "import socket, subprocess, sys

@@ -74,6 +74,11 @@ impl Caller<'_> {
         let ours = if is_shell { outlets() } else { [Some(Outlet::Pipe); 2] };
         if prepared.asked.outlets.is_some_and(|theirs| theirs.map(Some) != ours)
             || prepared.asked.output_position && has_earlier_output()
+            || !prepared
+                .asked
+                .redirects
+                .iter()
+                .all(|it| self.call.surroundings.foreseen.contains(it))
         {
             return Err(Miss::CallDiffers(Outlet::IN_WORDS.to_owned()));
         }

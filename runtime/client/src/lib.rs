@@ -9,6 +9,7 @@ mod daemon;
 mod fifo;
 mod link;
 mod normal;
+mod pipeline;
 mod readers;
 pub mod reads;
 mod replay;

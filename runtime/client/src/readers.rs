@@ -3,6 +3,7 @@
 //! A real run would be ended by its next write, and only the command knows what it leaves then. So
 //! each burst of output waits until the one before is read, and the last one must be read too.
 
+use std::cell::OnceCell;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
@@ -13,6 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use toolahead_model::{Outlet, Stream};
 
 use crate::claim::ENDINGS;
+use crate::pipeline::Pipeline;
 use crate::surroundings::outlets;
 
 /// Some parents read only once the command has ended.
@@ -22,8 +24,39 @@ const PROMPTLY: Duration = Duration::from_millis(1);
 /// What a pipe with room takes without blocking, on Linux.
 const PIECE: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 
-/// How many bytes of stdout and of stderr have reached their readers.
-pub(crate) type Shown = [u64; 2];
+/// How much of stdout and of stderr has reached its reader.
+pub(crate) type Shown = [Extent; 2];
+
+/// In lines as far as it can, since a duration has other digits in another run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    lines: usize,
+    further_bytes: usize,
+}
+
+impl Extent {
+    fn of(text: &[u8]) -> Self {
+        let lines = text.iter().filter(|byte| **byte == b'\n').count();
+        Self { lines, further_bytes: text.iter().rev().take_while(|byte| **byte != b'\n').count() }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    /// Shrinks by the next piece of a stream, and gives what lies beyond it.
+    pub fn skip<'a>(&mut self, mut piece: &'a [u8]) -> &'a [u8] {
+        while !self.is_empty()
+            && let Some(byte) = piece.split_off_first()
+        {
+            match self.lines {
+                0 => self.further_bytes -= 1,
+                _ => self.lines -= usize::from(*byte == b'\n'),
+            }
+        }
+        piece
+    }
+}
 
 pub(crate) enum Unprinted {
     ReaderLeft,
@@ -34,9 +67,11 @@ struct Reader<'a> {
     outlet: BorrowedFd<'a>,
     /// It is a pipe, and has been read while we waited.
     is_prompt: bool,
-    written: u64,
+    /// Known once the first stage has read, and so has been started.
+    pipeline: OnceCell<Pipeline>,
+    written: Vec<u8>,
     /// Where its latest burst began.
-    burst: u64,
+    burst: usize,
 }
 
 pub(crate) fn may_leave() -> bool {
@@ -53,25 +88,29 @@ pub(crate) fn print(
         [(stdout.as_fd(), kinds[0]), (stderr.as_fd(), kinds[1])].map(|(outlet, kind)| Reader {
             outlet,
             is_prompt: kind == Some(Outlet::Pipe),
-            written: 0,
+            pipeline: OnceCell::new(),
+            written: Vec::new(),
             burst: 0,
         });
     let printed = chunks
         .iter()
-        .try_for_each(|(stream, length)| readers[*stream as usize].take(output.take(*length)))
-        .and_then(|()| readers.iter_mut().try_for_each(|it| it.await_reading(it.burst + 1)));
-    (readers.map(|it| if it.has_left(0) { it.read() } else { it.written }), printed)
+        .try_for_each(|(stream, length)| readers[*stream as usize].take(output.take(*length)));
+    let shown = |it: Reader| {
+        Extent::of(&it.written[..if it.has_left(0) { it.read() } else { it.written.len() }])
+    };
+    (readers.map(shown), printed)
 }
 
 impl Reader<'_> {
     fn take(&mut self, mut burst: impl Read) -> Result<(), Unprinted> {
-        self.await_reading(self.written)?;
-        self.burst = self.written;
+        self.await_reading(self.written.len())?;
+        self.await_later_stages();
+        self.burst = self.written.len();
         let mut buffer = [0; PIECE];
         loop {
             let count = burst.read(&mut buffer).map_err(Unprinted::Failed)?;
             if count == 0 {
-                return Ok(());
+                return self.await_reading(self.burst + 1);
             }
             self.write(&buffer[..count])?;
         }
@@ -83,7 +122,7 @@ impl Reader<'_> {
                 check_signals()?;
             }
             match nix::unistd::write(self.outlet, piece) {
-                Ok(count) => (piece, self.written) = (&piece[count..], self.written + count as u64),
+                Ok(count) => self.written.extend(piece.split_off(..count).unwrap_or_default()),
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
                 Err(Errno::EPIPE) => return Err(Unprinted::ReaderLeft),
                 Err(cause) => return Err(Unprinted::Failed(cause.into())),
@@ -93,8 +132,8 @@ impl Reader<'_> {
     }
 
     /// No event tells that a pipe has been read.
-    fn await_reading(&mut self, bytes: u64) -> Result<(), Unprinted> {
-        let (began, bytes) = (Instant::now(), bytes.min(self.written));
+    fn await_reading(&mut self, bytes: usize) -> Result<(), Unprinted> {
+        let (began, bytes) = (Instant::now(), bytes.min(self.written.len()));
         while self.is_prompt && self.read() < bytes {
             check_signals()?;
             thread::yield_now();
@@ -106,8 +145,21 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn read(&self) -> u64 {
-        self.written.saturating_sub(rustix::io::ioctl_fionread(self.outlet).unwrap_or(0))
+    /// In `| tee log | head`, the first learns only at its next write that the second has left.
+    fn await_later_stages(&mut self) {
+        let began = Instant::now();
+        while self.is_prompt
+            && !self.written.is_empty()
+            && self.pipeline.get_or_init(|| Pipeline::after(self.outlet)).is_passing_on()
+        {
+            thread::yield_now();
+            self.is_prompt = began.elapsed() < PATIENCE;
+        }
+    }
+
+    fn read(&self) -> usize {
+        let unread = rustix::io::ioctl_fionread(self.outlet).unwrap_or(0);
+        self.written.len().saturating_sub(unread as usize)
     }
 
     fn has_left(&self, wait_ms: u8) -> bool {
@@ -127,5 +179,18 @@ fn check_signals() -> Result<(), Unprinted> {
     match ENDINGS.iter().any(|it| ends_us(*it as i32)) {
         true => Err(Unprinted::Failed(io::ErrorKind::Interrupted.into())),
         false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Extent;
+
+    #[test]
+    fn what_was_shown_is_skipped_though_its_lines_have_other_lengths() {
+        let mut shown = Extent::of(b"took 9 ms\n..");
+        assert_eq!(shown.skip(b"took 10"), b"");
+        assert_eq!(shown.skip(b" ms\n..F\n"), b"F\n");
+        assert_eq!(shown.skip(b"more"), b"more");
     }
 }

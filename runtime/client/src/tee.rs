@@ -12,7 +12,7 @@ use nix::unistd::{dup2_stderr, dup2_stdout};
 use toolahead_model::{Outlet, Streams};
 
 use crate::normal::in_background;
-use crate::readers::Shown;
+use crate::readers::{Extent, Shown};
 use crate::surroundings::outlets;
 
 /// What a real run printed on stdout and stderr. Merged streams are all stdout.
@@ -84,7 +84,7 @@ impl Tee {
         let (mut copies, mut writers) = (Vec::new(), Vec::new());
         let sinks = &real[..if streams == Streams::Merged { 1 } else { 2 }];
         for ((sink, outlet), shown) in sinks.iter().zip(outlets()).zip(shown) {
-            if let Some(copy) = directly(sink, outlet).filter(|_| shown == 0) {
+            if let Some(copy) = directly(sink, outlet).filter(|_| shown.is_empty()) {
                 copies.push(copy);
                 writers.push(sink.try_clone()?);
                 continue;
@@ -128,7 +128,12 @@ impl Drop for Tee {
 
 /// Goes on until the command has ended and the pipe is empty, since a process that it left behind
 /// may hold the pipe open. An error closes the pipe, so that the command learns of it too.
-fn pump(mut pipe: File, mut sink: File, ended: &PipeReader, mut shown: u64) -> io::Result<Vec<u8>> {
+fn pump(
+    mut pipe: File,
+    mut sink: File,
+    ended: &PipeReader,
+    mut shown: Extent,
+) -> io::Result<Vec<u8>> {
     let (mut copy, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
     loop {
         let mut polled = [
@@ -136,7 +141,7 @@ fn pump(mut pipe: File, mut sink: File, ended: &PipeReader, mut shown: u64) -> i
             PollFd::new(ended.as_fd(), PollFlags::POLLIN),
             PollFd::new(sink.as_fd(), PollFlags::empty()),
         ];
-        poll(&mut polled[..if shown > 0 { 2 } else { 3 }], PollTimeout::NONE)?;
+        poll(&mut polled[..if shown.is_empty() { 3 } else { 2 }], PollTimeout::NONE)?;
         let [has_output, _, has_no_reader] = polled.map(|it| it.any() != Some(false));
         if has_no_reader {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -145,9 +150,7 @@ fn pump(mut pipe: File, mut sink: File, ended: &PipeReader, mut shown: u64) -> i
         if count == 0 {
             return Ok(copy);
         }
-        let skipped = shown.min(count as u64);
-        shown -= skipped;
-        sink.write_all(&buffer[skipped as usize..count])?;
+        sink.write_all(shown.skip(&buffer[..count]))?;
         copy.extend_from_slice(&buffer[..count.min(KEPT_BYTES - copy.len())]);
     }
 }

@@ -12,16 +12,17 @@ use crate::job::{Failure, Job, Step};
 
 /// The entries that the view is to hold beforehand. One that the call will not bring costs a miss.
 pub fn foreseen(job: &Job) -> Vec<Foreseen> {
+    let user = nix::unistd::geteuid().as_raw();
     let is_wanted = |entry: &&Foreseen| {
         let is_vacant = match toolahead_fs::stamp(&entry.path) {
             Ok(None) => true,
             // The shell will empty it.
             Ok(Some(live)) if entry.redirect.is_some() => {
-                live.kind == FileKind::File && live.links == 1
+                (live.kind, live.links, live.owner) == (FileKind::File, 1, user)
             }
             // The placeholder of a call that is just ending.
             Ok(Some(live)) => {
-                live.owner == nix::unistd::geteuid().as_raw()
+                live.owner == user
                     && live.kind == entry.listed_as()
                     && (live.is_folder() || live.size == 0)
                     && !toolahead_fs::mount_points().contains(&entry.path)

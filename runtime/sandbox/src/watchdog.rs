@@ -58,11 +58,14 @@ impl Watchdog<'_> {
         let mut terminated: Option<Instant> = None;
         loop {
             let (ended, ordered, readable) = self.wait()?;
-            for index in readable.iter().rev() {
+            // Where both have some, stdout comes first: its reader's leaving may have ended the command.
+            let mut closed = Vec::new();
+            for index in &readable {
                 if !capture.take(&mut self.sources, *index, self.limits.output_bytes)? {
-                    self.sources.remove(*index);
+                    closed.push(*index);
                 }
             }
+            closed.iter().rev().for_each(|index| drop(self.sources.remove(*index)));
             if capture.length > self.limits.output_bytes {
                 self.over(format!("output ({} MB)", self.limits.output_bytes >> 20));
             }

@@ -4,8 +4,7 @@ use super::{T, prepare, python};
 use crate::support::{Host, Play, Run, differential};
 
 /// The pauses outlast the start and the end of any reader.
-const BURSTS: &str =
-    "echo 1; echo warned >&2; touch early; sleep 0.3; echo 2; sleep 1; echo 3; touch late";
+const BURSTS: &str = "echo 1; echo warned >&2; touch early; sleep 0.3; echo 2; sleep 1; echo 3; echo done >&2; touch late";
 
 fn a_reader_that_leaves_ends_the_command_at_its_next_write(host: &Host) {
     differential(host, |play| {
@@ -23,6 +22,15 @@ fn so_does_one_of_more_than_a_pipe_holds(host: &Host) {
         play.ahead("@ ./t.sh | cat");
         assert_eq!(play.miss("@ ./t.sh 2>&1 > ../out | head -1").out(), "1\n");
         assert!(play.path("early").exists() && !play.path("late").exists());
+    });
+}
+
+fn so_does_one_behind_a_filter(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "for step in 1 2 3 4; do echo $step; touch $step; sleep 0.4; done");
+        play.ahead("@ ./t.sh | cat");
+        play.miss("@ ./t.sh | cat | head -1");
+        assert!(play.path("2").exists() && !play.path("3").exists());
     });
 }
 
@@ -79,6 +87,12 @@ fn a_log_in_the_workspace_has_the_size_of_the_output_so_far(host: &Host) {
     });
 }
 
+fn an_empty_log_that_takes_nothing_stays_empty(host: &Host) {
+    with_a_log(host, "echo 1; stat -c %s test.log", |play, _| {
+        assert_eq!(play.attempt(": > test.log; @ ./t.sh 2>&1").0.out(), "1\n0\n");
+    });
+}
+
 fn pytest_hits_with_its_log_in_the_workspace(host: &Host) {
     let script = "python3 -B -m pytest -qq -p no:cacheprovider";
     with_a_log(host, script, |play, call| assert!(play.hit(call).status.success()));
@@ -94,10 +108,12 @@ fn a_command_that_reads_its_own_log_does_not(host: &Host) {
 on_every_traced_host!(
     a_reader_that_leaves_ends_the_command_at_its_next_write,
     so_does_one_of_more_than_a_pipe_holds,
+    so_does_one_behind_a_filter,
     one_that_leaves_after_the_last_write_does_not,
     a_parent_may_read_only_after_the_end,
     outlets_that_no_run_has,
     a_log_in_the_workspace_has_the_size_of_the_output_so_far,
+    an_empty_log_that_takes_nothing_stays_empty,
     pytest_hits_with_its_log_in_the_workspace,
     a_command_that_reads_its_own_log_does_not,
 );

@@ -56,7 +56,8 @@ pub fn differences(
             path.ancestors().any(|above| BOOKKEEPING.iter().any(|it| above.ends_with(it)));
         // rustc gives the members of an rlib random names. What is linked from it is compared.
         let is_rlib = path.extension().is_some_and(|ending| ending == "rlib");
-        (!is_bookkeeping && !is_rlib).then(|| format!("{} {how}", path.display()))
+        let is_coverage = path.file_name()?.as_encoded_bytes().starts_with(b".coverage.");
+        (!is_bookkeeping && !is_rlib && !is_coverage).then(|| format!("{} {how}", path.display()))
     };
     all.filter_map(sentence).collect()
 }
@@ -78,11 +79,8 @@ fn changes(before: &Survey, after: &Survey) -> Vec<(PathBuf, &'static str)> {
         true => {
             (was.kind, was.mode, was.owner, was.group) == (is.kind, is.mode, is.owner, is.group)
         }
-        // Another name for a file raises its ctime.
-        false if was.links != is.links => {
-            *was == Stamp { links: was.links, ctime: was.ctime, ..*is }
-        }
-        false => was == is,
+        // A ctime moves with another name for the file, and with a `chmod` that changes nothing.
+        false => *was == Stamp { links: was.links, ctime: was.ctime, ..*is },
     };
     let written =
         after.iter().filter(|(path, is)| !before.get(*path).is_some_and(|was| is_kept(was, is)));

@@ -6,6 +6,7 @@ mod text;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use signal_hook::consts::SIGPIPE;
@@ -13,6 +14,7 @@ use toolahead_model::{Call, Difference, Prepared, Status, Streams};
 
 use self::files::Survey;
 use crate::normal::run_as_child;
+use crate::pipeline::Pipeline;
 use crate::replay::write_output;
 use crate::tee::{Printed, Tee};
 
@@ -23,7 +25,7 @@ pub(crate) struct Verification {
     prepared: Prepared,
     workspace: PathBuf,
     streams: Streams,
-    /// What the caller's shell or sandbox made, not the command.
+    /// What the caller's shell, pipeline or sandbox made, not the command.
     foreseen: Vec<PathBuf>,
     before: Survey,
     printed: Option<Printed>,
@@ -46,6 +48,9 @@ impl Verification {
         let tee = Tee::copying(self.streams);
         let ended = run_as_child(argv);
         self.printed = tee.ok().and_then(Tee::finish);
+        for output in [io::stdout().as_fd(), io::stderr().as_fd()] {
+            self.foreseen.extend(Pipeline::after(output).open_files());
+        }
         let (status, was_signalled) = ended?;
         self.was_disturbed = was_signalled || self.printed.is_none();
         Ok(status)

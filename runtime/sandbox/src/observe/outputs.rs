@@ -5,8 +5,8 @@ use std::path::Path;
 
 use procfs::FromRead;
 use procfs::process::{MMapPath, MemoryMaps, Process, StatFlags};
-use rustix::fs::Statx;
-use toolahead_model::{Stream, Streams, Taint};
+use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
+use toolahead_model::{Foreseen, Taint};
 use toolahead_profiles::{Question, Runtime};
 use toolahead_record::NodeId;
 
@@ -84,10 +84,10 @@ impl Stop<'_> {
         }
     }
 
-    /// The output that the caller will send to this file of the workspace, which the view has empty.
-    fn redirect_to(&self, id: NodeId) -> Option<Stream> {
+    /// The caller will send output to this file of the workspace, which the view has empty.
+    fn redirect_to(&self, id: NodeId) -> Option<&Foreseen> {
         let node = Some(&self.record[id]).filter(|node| node.is_foreseen())?;
-        self.record.foreseen().iter().find(|entry| entry.path == node.path())?.redirect
+        self.record.foreseen().iter().find(|it| it.path == node.path() && it.redirect.is_some())
     }
 
     pub(super) fn check_reading_redirect(&self, id: NodeId) {
@@ -99,14 +99,18 @@ impl Stop<'_> {
 
     /// Test runners take the status of each file in the workspace. That one holds the output so far.
     pub(super) fn size_redirect(&mut self, id: NodeId, status: &mut Statx) {
-        let Some(stream) = self.redirect_to(id) else { return };
-        let is_merged = self.scene.stage.job.call.streams == Streams::Merged;
-        let file = self.scene.output_files.iter().find(|it| is_merged || it.0 == stream);
-        match file.and_then(|(_, file)| rustix::fs::fstat(file).ok()) {
-            Some(now) => {
-                (status.stx_size, status.stx_blocks) = (now.st_size as _, now.st_blocks as _)
-            }
-            None => self.check_reading_redirect(id),
+        let Some(entry) = self.redirect_to(id).cloned() else { return };
+        let file = self.scene.output_files.iter().find(|it| Some(it.0) == entry.redirect);
+        let wanted = StatxFlags::BASIC_STATS;
+        let Some(Ok(now)) = file.map(|it| statx(&it.1, "", AtFlags::EMPTY_PATH, wanted)) else {
+            return self.check_reading_redirect(id);
+        };
+        (status.stx_size, status.stx_blocks) = (now.stx_size, now.stx_blocks);
+        if now.stx_size > 0 {
+            (status.stx_mtime, status.stx_ctime) = (now.stx_mtime, now.stx_ctime);
+        }
+        if !self.record.asked.redirects.contains(&entry) {
+            self.record.asked.redirects.push(entry);
         }
         self.depend_on_streams();
     }
