@@ -93,13 +93,14 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
     let streams = if stdout == stderr { Streams::Merged } else { Streams::Separate };
     let inherited = inherited_descriptors();
     let stdin_is_pipe = crate::fifo::is_drained(io::stdin().as_fd());
+    let outlets = outlets();
     let obstacle = if !is_null(io::stdin()) && !stdin_is_pipe {
         Some("stdin is not /dev/null".to_owned())
     } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
         Some("its output goes to a terminal".to_owned())
-    } else if outlets().contains(&None) {
+    } else if outlets.contains(&None) {
         Some("its output goes to a device".to_owned())
-    } else if streams == Streams::Merged && outputs_overwrite_each_other() {
+    } else if streams == Streams::Merged && outputs_overwrite_each_other(outlets) {
         Some("its stdout and stderr write over each other in one file".to_owned())
     } else {
         // A run's stand-in shows reads and writes, but not the uses of these.
@@ -110,7 +111,7 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
         Call { descriptors: inherited.into_keys().collect(), ..current_call(argv, streams)? };
     call.surroundings.foreseen = placeholders(workspace);
     call.surroundings.stdin_is_pipe = stdin_is_pipe;
-    call.surroundings.outlets = outlets().map(Option::unwrap_or_default);
+    call.surroundings.outlets = outlets.map(Option::unwrap_or_default);
     call.surroundings.blocked_signals =
         SigSet::thread_get_mask().iter().flatten().map(|signal| signal as i32).collect();
     // A setting, which has no argv, stands for calls that will have redirects of their own.

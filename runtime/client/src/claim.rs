@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Streams, Verdict};
 use toolahead_process::{is_ignored, is_pending};
 use toolahead_snapshot::Rights;
@@ -13,16 +13,12 @@ use toolahead_store::Project;
 
 use crate::accept::{Caller, await_earlier_commit};
 use crate::daemon::Daemon;
-use crate::normal::run_as_child;
+use crate::normal::{ENDINGS, run_as_child};
 use crate::readers::Shown;
 use crate::replay::{Replay, print_so_far};
 use crate::start::start_daemon;
 use crate::tee::Tee;
 use crate::verify::Verification;
-
-/// What agents and terminals end a command with, short of SIGKILL.
-pub(crate) const ENDINGS: [Signal; 5] =
-    [Signal::SIGALRM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 
 /// Limits on a caller that are not those of its own process.
 pub type Permits<'a> = &'a dyn Fn(&Prepared) -> Result<(), Miss>;

@@ -5,7 +5,6 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 /// The processes that one of our outputs flows through, in order, each by its folder in `/proc`.
-#[derive(Default)]
 pub(crate) struct Pipeline(Vec<PathBuf>);
 
 impl Pipeline {

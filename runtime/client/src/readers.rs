@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use toolahead_model::{Outlet, Stream};
 
-use crate::claim::ENDINGS;
+use crate::normal::ENDINGS;
 use crate::pipeline::Pipeline;
 use crate::surroundings::outlets;
 

@@ -80,10 +80,10 @@ pub(crate) fn outlets() -> [Option<Outlet>; 2] {
 }
 
 /// For a stdout and a stderr that are one file: whether `>f 2>f` has given each a position of its own.
-pub(crate) fn outputs_overwrite_each_other() -> bool {
+pub(crate) fn outputs_overwrite_each_other(outlets: [Option<Outlet>; 2]) -> bool {
     let flags = || [fcntl(io::stdout(), F_GETFL), fcntl(io::stderr(), F_GETFL)];
     let set = |flags| fcntl(io::stdout(), F_SETFL(OFlag::from_bits_retain(flags)));
-    let (true, [Ok(usual), _]) = (outlets().contains(&Some(Outlet::File)), flags()) else {
+    let (true, [Ok(usual), _]) = (outlets.contains(&Some(Outlet::File)), flags()) else {
         return false;
     };
     // Those that share a position share their flags too, and a file takes no notice of this one.
