@@ -42,14 +42,18 @@ fn why_tells_the_reasons_apart_and_needs_no_daemon() {
     let mut kinds = Vec::new();
     world.write("mine", "#!/bin/sh\n");
     world.write("Makefile", "test:\n\t@:\n");
-    for (least_ms, calls) in [("60000", 2), ("0", 2)] {
+    for (least_ms, edits) in [("60000", [true, true]), ("0", [true, false])] {
         let _daemon =
             world.serve_with(world.serve_command().env("PREFETCH_MIN_COMMAND_MS", least_ms));
         world.toolahead(&["run", "--setting"]).ok();
         world.counting(|| world.run(&["./mine", "--token", "hunter2"]));
-        world.write("edited", least_ms);
-        world.wait_until("the edit", |now| now["stats"]["mutations"] != 0);
-        for _ in 0..calls {
+        for (round, edits) in edits.into_iter().enumerate() {
+            if edits {
+                world.write("edited", format!("{least_ms} {round}"));
+                world.wait_until("the edit", |now| {
+                    now["stats"]["mutations"].as_u64() > Some(round as u64)
+                });
+            }
             let before = world.status()["table"].clone();
             world.counting(|| world.run(&["make", "test"]));
             world.wait_until("the call to end", |now| now["table"] != before);

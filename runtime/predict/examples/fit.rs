@@ -14,7 +14,7 @@ use toolahead_predict::simulate::{
 
 const NEWTON_STEPS: usize = 8;
 /// Draws every weight but the bias towards zero.
-const RIDGE: f64 = 60.0;
+const RIDGE: f64 = 5.0;
 /// A longer silence counts as no more than this many seconds.
 const LONGEST_LESSON: f64 = 8.0;
 

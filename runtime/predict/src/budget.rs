@@ -10,7 +10,7 @@ const MOST_DEFAULT_SLOTS: usize = 3;
 /// With one slot, runs ahead may waste about this many seconds for each second of the agent's own
 /// checks. Each further slot holds worse guesses, so the allowance grows faster than the slots.
 const ALLOWANCE: f32 = 1.15;
-const ALLOWANCE_GROWTH: f32 = 1.25;
+const ALLOWANCE_GROWTH: f32 = 1.18;
 /// With one slot and the allowance just used up, a guess must promise this many seconds a second.
 const BAR: f32 = 0.036;
 /// A new project starts as if it had kept to the allowance over this many seconds of checks.

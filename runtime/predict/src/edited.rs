@@ -36,6 +36,12 @@ pub(crate) fn subject(name: &str) -> &str {
         .unwrap_or(stem)
 }
 
+/// The path in an argument: `./pkg/...` is Go's, `file.py::test` is pytest's.
+pub(crate) fn named_path(word: &str) -> &str {
+    let named = word.split_once("::").map_or(word, |(file, _)| file);
+    named.trim_start_matches("./").trim_end_matches(['.', '/'])
+}
+
 fn is_below(path: &str, folder: &str) -> bool {
     folder.is_empty() || path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
@@ -68,9 +74,7 @@ impl Edited {
         let edited = subject(split(path).1);
         let arguments = check.argv.iter().skip(1).filter(|word| !word.starts_with('-'));
         let aims = arguments.filter_map(|word| {
-            // `./pkg/...` is Go's, `file.py::test` is pytest's.
-            let named = word.split_once("::").map_or(word.as_str(), |(file, _)| file);
-            let named = named.trim_start_matches("./").trim_end_matches(['.', '/']);
+            let named = named_path(word);
             if named.is_empty() {
                 None
             } else if is_below(path, named) {

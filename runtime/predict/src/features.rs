@@ -1,9 +1,10 @@
 //! The evidence that the model weighs, as named numbers.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::edited::Aim;
-use crate::history::{History, Record};
+use crate::history::{History, Record, is_in_same_folder};
 use crate::session::{Phase, Session};
 use crate::tally::{Cue, Id, Tally};
 
@@ -36,6 +37,8 @@ pub(crate) struct Evidence<'a> {
     opening: [Option<&'a Tally>; 4],
     beside: Option<&'a Tally>,
     frequencies: [f32; 2],
+    /// The long frequency of all the checks of each form.
+    forms: BTreeMap<u64, f32>,
 }
 
 impl<'a> Evidence<'a> {
@@ -45,6 +48,10 @@ impl<'a> Evidence<'a> {
         let calling = called.map(|record| record.map_or(0, |record| record.id));
         let latest = calling.or(session.checked[0].map(|(id, _)| id));
         let look_up = |cue: Option<Cue>| cue.map(|cue| history.tallies.get(&cue));
+        let mut forms = BTreeMap::new();
+        for record in history.records.iter().filter(|record| record.shape().names_paths) {
+            *forms.entry(record.shape().form).or_default() += record.frequency[1];
+        }
         Self {
             now,
             history,
@@ -55,6 +62,7 @@ impl<'a> Evidence<'a> {
             opening: session.opening_cues().map(look_up),
             beside: look_up(calling.or(session.round.last().copied()).map(Cue::Beside)),
             frequencies: [0, 1].map(|memory| history.total_frequency(memory)),
+            forms,
         }
     }
 
@@ -124,12 +132,16 @@ impl<'a> Evidence<'a> {
         let like_latest = |same: fn(&Record, &Record) -> bool| {
             flag(self.latest.is_some_and(|latest| latest.id != id && same(latest, record)))
         };
+        let shape = record.shape();
+        let siblings = self.forms.get(&shape.form).map_or(0.0, |all| all - record.frequency[1]);
+        let age = self.history.session.saturating_sub(record.session).min(50) as f32;
+        let length = record.cost.estimate(1.0).native.ln_1p();
+        let rerun = flag(session.round.contains(&id));
         vec![
             ("bias", 1.0),
             ("edited", dirty),
             ("no check yet", flag(!session.has_checked())),
             ("short frequency", log_share(frequency(0))),
-            ("long frequency", log_share(frequency(1))),
             ("calls", (record.calls.min(30) as f32).ln_1p()),
             ("sessions", (record.sessions.min(10) as f32).ln_1p()),
             ("recency", (rank as f32).ln_1p()),
@@ -139,9 +151,7 @@ impl<'a> Evidence<'a> {
             ("latest, failed, edited", is_latest * failed * dirty),
             ("failed", failed),
             ("another failed", (1.0 - is_latest) * latest_failed),
-            ("in this round", flag(session.round.contains(&id))),
-            ("called since edit", flag(session.since_edit.contains(&id))),
-            ("in previous round", flag(session.previous_round.contains(&id))),
+            ("in this round", rerun),
             ("after check", log_share(share(self.sequence[0]))),
             ("after check, known", known(self.sequence[0])),
             ("after result", log_share(share(self.sequence[1]))),
@@ -157,13 +167,30 @@ impl<'a> Evidence<'a> {
             ("aims at file", flag(aim == Some(Aim::File))),
             ("aims at folder", flag(aim == Some(Aim::Folder))),
             ("aims elsewhere", flag(aim == Some(Aim::Elsewhere))),
-            ("covered by its chain", (1.05 - record.covered).ln()),
             ("words", (record.check.argv.len().min(16) as f32).ln()),
-            ("in latest's folder", like_latest(|a, b| a.check.dir == b.check.dir)),
+            ("in latest's folder", like_latest(|a, b| is_in_same_folder(&a.check, &b.check))),
             (
                 "latest's program",
                 like_latest(|a, b| a.check.argv.iter().take(2).eq(b.check.argv.iter().take(2))),
             ),
+            ("latest's kind", like_latest(|a, b| a.shape().kind == b.shape().kind)),
+            ("short frequency, edited", dirty * log_share(frequency(0))),
+            ("frequency of form", log_share(siblings / (self.frequencies[1] + 1.0))),
+            ("called once", flag(record.calls == 1)),
+            ("calls in session", flag(in_session) * (record.session_calls.max(1) as f32).ln()),
+            ("sessions since", flag(record.calls > 0) * age.ln_1p()),
+            ("length", length),
+            ("covered", record.covered),
+            ("names paths", flag(shape.names_paths)),
+            ("at the edit", flag(session.edited.as_ref().is_some_and(|file| shape.is_at(file)))),
+            ("selects", flag(shape.selects)),
+            ("selects, passed", flag(shape.selects && !record.failed)),
+            ("filled", session.filled_as(&record.check).map_or(0.0, |it| log_share(it.chance))),
+            ("rerun, latest", rerun * is_latest),
+            ("rerun, again", rerun * is_latest * flag(session.repeated)),
+            ("rerun, failed", rerun * failed),
+            ("rerun, called once", rerun * flag(record.calls == 1)),
+            ("rerun, length", rerun * length),
         ]
     }
 }

@@ -8,6 +8,7 @@ use toolahead_model::{Check, Streams};
 use crate::budget::Ledger;
 use crate::cost::{Cost, Estimate, UsualSlowdown};
 use crate::narrowing::Narrowings;
+use crate::shape::{LazyShape, Shape};
 use crate::tally::{Cue, Id, Tallies};
 use crate::template::{Filled, Templates};
 
@@ -31,6 +32,9 @@ pub(crate) struct Record {
     pub session: u64,
     /// Sessions in which it was called.
     pub sessions: u32,
+    /// Its calls in the latest of those.
+    #[serde(default)]
+    pub session_calls: u32,
     pub failed: bool,
     /// The share of its recent calls that needed no guess: it came late enough in a chain to finish
     /// while the earlier checks ran.
@@ -41,6 +45,23 @@ pub(crate) struct Record {
     /// Seconds run ahead for nothing since its latest call.
     pub wasted: f32,
     pub cost: Cost,
+    #[serde(skip)]
+    shape: LazyShape,
+}
+
+impl Record {
+    pub fn shape(&self) -> &Shape {
+        self.shape.get(&self.check)
+    }
+}
+
+/// `==` starts with the folders, which are mostly empty, and glibc is slow to compare those.
+pub(crate) fn is_same(a: &Check, b: &Check) -> bool {
+    a.argv == b.argv && is_in_same_folder(a, b)
+}
+
+pub(crate) fn is_in_same_folder(a: &Check, b: &Check) -> bool {
+    a.dir.bytes().eq(b.dir.bytes())
 }
 
 /// What is learned about a project. It is bounded, and holds no environment values and no output.
@@ -87,6 +108,7 @@ impl History {
         else {
             return;
         };
+        self.records.iter_mut().for_each(|record| record.shape = LazyShape::default());
         for word in self.records.iter_mut().flat_map(|record| &mut record.check.argv) {
             let start =
                 if word.starts_with('/') { 0 } else { word.find('=').map_or(0, |at| at + 1) };
@@ -98,11 +120,11 @@ impl History {
     }
 
     pub(crate) fn record(&self, check: &Check) -> Option<&Record> {
-        self.records.iter().find(|record| record.check == *check)
+        self.records.iter().find(|record| is_same(&record.check, check))
     }
 
     pub(crate) fn record_mut(&mut self, check: &Check) -> Option<&mut Record> {
-        self.records.iter_mut().find(|record| record.check == *check)
+        self.records.iter_mut().find(|record| is_same(&record.check, check))
     }
 
     pub(crate) fn estimate(&self, check: &Check) -> Option<Estimate> {
@@ -119,7 +141,7 @@ impl History {
 
     /// The place of the check's record, which is made if need be.
     pub(crate) fn admit(&mut self, check: &Check) -> Option<usize> {
-        if let Some(place) = self.records.iter().position(|record| record.check == *check) {
+        if let Some(place) = self.records.iter().position(|record| is_same(&record.check, check)) {
             return Some(place);
         }
         let size: usize = check.argv.iter().map(|word| word.len() + 1).sum();
@@ -137,11 +159,13 @@ impl History {
             frequency: [0.0; 2],
             session: 0,
             sessions: 0,
+            session_calls: 0,
             failed: false,
             covered: 0.0,
             streams: None,
             wasted: 0.0,
             cost: Cost::default(),
+            shape: LazyShape::default(),
         });
         Some(self.records.len() - 1)
     }
@@ -203,7 +227,9 @@ impl History {
         record.frequency = record.frequency.map(|frequency| frequency + 1.0);
         if record.calls == 0 || record.session != self.session {
             record.sessions = record.sessions.saturating_add(1);
+            record.session_calls = 0;
         }
+        record.session_calls = record.session_calls.saturating_add(1);
         record.calls = record.calls.saturating_add(1);
         record.session = self.session;
         record.wasted = 0.0;

@@ -13,6 +13,7 @@ mod rank;
 pub mod reads;
 mod schedule;
 mod session;
+mod shape;
 pub mod simulate;
 mod tally;
 mod template;

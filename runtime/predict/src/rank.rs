@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::features::{Evidence, Features};
 use crate::history::Record;
+use crate::tally::Cue;
 use crate::{Predictor, weights};
 
 /// Checks beyond this many of the most recent are ranked only if they are frequent.
@@ -39,7 +40,10 @@ impl Predictor {
         let moment = evidence.of_moment();
         let records = self.history.records.iter().enumerate();
         let candidates = records.filter(|(rank, record)| {
-            *rank < RECENT || record.frequency[1] >= FREQUENT || record.calls == 0
+            *rank < RECENT
+                || record.frequency[1] >= FREQUENT
+                || record.calls == 0
+                || self.session.filled_as(&record.check).is_some()
         });
         (moment, candidates.map(move |(rank, record)| (record, evidence.of_check(record, rank))))
     }
@@ -47,15 +51,18 @@ impl Predictor {
     pub(crate) fn chances(&self, now: Duration) -> impl Iterator<Item = (&Record, f32)> {
         let (moment, candidates) = self.evidence(now);
         let any = logistic(&self.model.moment, &moment);
-        // Few recorded projects tie checks to folders, so the fitted weights give folders little
-        // say. Where a folder has a clear habit, that habit counts for more.
+        // Few recorded projects tie checks to folders or files, so the fitted weights give those
+        // little say. A clear habit sets a floor, from the edit until the first check.
         let habit = self.session.edited_folder().map(|cue| self.history.tallies.get(&cue));
         let trust = habit.map_or(0.0, |habit| habit.top_share().powi(2));
+        let anywhere = self.history.tallies.get(&Cue::Round);
+        let is_unchecked = self.session.since_edit.is_empty() && self.session.calling.is_none();
         candidates.map(move |(record, features)| {
             let fitted = logistic(&self.model.check, &features);
-            let habitual = habit.map_or(0.0, |habit| habit.share(record.id));
-            let filled = self.session.filled_as(&record.check).map_or(0.0, |filled| filled.chance);
-            (record, any * filled.max(fitted + trust * (habitual - fitted)))
+            let habitual = habit.map_or(0.0, |it| it.share(record.id) - anywhere.share(record.id));
+            let filled = self.session.filled_as(&record.check).filter(|_| is_unchecked);
+            let filled = filled.map_or(0.0, |filled| filled.chance.powi(2));
+            (record, any * fitted.max(trust * habitual).max(filled))
         })
     }
 }

@@ -110,8 +110,10 @@ impl Predictor {
 
     /// The checks that are worth a second run with other outlets, best first.
     pub fn worth_twins(&self, situation: &Situation<'_>) -> Vec<Check> {
-        let is_idle = situation.agent == AgentLoad::Idle;
-        let guesses = self.guesses(situation, OTHER_OUTLETS).filter(|_| is_idle);
+        if situation.agent != AgentLoad::Idle {
+            return Vec::new();
+        }
+        let guesses = self.guesses(situation, OTHER_OUTLETS);
         guesses.map(|it| it.check.clone()).filter(|check| !self.is_announced(check)).collect()
     }
 
@@ -170,7 +172,7 @@ impl Predictor {
         let brevity = USUAL_LENGTH / seconds.max(LEAST_LENGTH);
         match self.session.calling {
             None => brevity.powf(0.6),
-            Some(_) => 1.4 * brevity.powf(0.3),
+            Some(_) => brevity.powf(0.3),
         }
     }
 

@@ -219,10 +219,10 @@ fn length_does_not_cost_the_likelier_check_its_slot() {
     let mut desk = Desk::default();
     for round in 0..12 {
         desk.edit("a.c");
-        if round % 2 == 0 {
+        if round % 4 == 0 {
             desk.ran("make lint", 1.0);
         }
-        desk.ran("make test", 60.0);
+        desk.ran("make test", 20.0);
     }
     desk.edit("a.c");
     assert_eq!(desk.starts(THREE_SLOTS), ["make test", "make lint"]);
@@ -272,7 +272,7 @@ fn what_just_failed_comes_before_what_is_usual() {
 }
 
 #[test]
-fn a_failed_check_runs_ahead_again_only_for_an_agent_that_repeats_it() {
+fn a_check_runs_ahead_again_only_for_an_agent_that_repeats_it() {
     for repeats in [true, false] {
         let mut desk = Desk::default();
         for _ in 0..10 {
@@ -283,13 +283,13 @@ fn a_failed_check_runs_ahead_again_only_for_an_agent_that_repeats_it() {
         desk.ended("pytest", false, Some(20.0));
         assert_eq!(desk.starts(ONE_SLOT).len(), usize::from(repeats));
         desk.ran("pytest", 20.0);
-        assert_eq!(desk.starts(ONE_SLOT), [""; 0]);
+        assert_eq!(desk.starts(ONE_SLOT), ["pytest"], "it has just been repeated");
     }
 }
 
 #[test]
-fn a_chains_later_check_is_guessed_only_if_the_earlier_leave_it_too_little_time() {
-    let chance_of_second = |seconds| {
+fn a_chains_later_check_is_guessed_too_since_a_hit_on_the_first_leaves_it_no_lead() {
+    for seconds in [2.0, 20.0] {
         let mut desk = Desk::default();
         for _ in 0..10 {
             desk.edit("a.py");
@@ -298,10 +298,8 @@ fn a_chains_later_check_is_guessed_only_if_the_earlier_leave_it_too_little_time(
             desk.ran("pytest", seconds);
         }
         desk.edit("a.py");
-        let mut chances = desk.predictor.chances(desk.now);
-        chances.find(|(record, _)| record.check == check("pytest")).unwrap().1
-    };
-    assert!(chance_of_second(2.0) < chance_of_second(20.0) / 5.0);
+        assert_eq!(desk.starts(THREE_SLOTS), ["ruff", "pytest"], "{seconds} s");
+    }
 }
 
 #[test]

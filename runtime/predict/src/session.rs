@@ -6,7 +6,7 @@ use std::time::Duration;
 use toolahead_model::Check;
 
 use crate::edited::Edited;
-use crate::history::History;
+use crate::history::{History, is_same};
 use crate::narrowing::FailedTest;
 use crate::tally::{Cue, Id, Moment};
 use crate::template::Filled;
@@ -14,7 +14,7 @@ use crate::template::Filled;
 /// A hook and the watcher both report one edit; reports this close are taken as one.
 const SAME_CHANGE: Duration = Duration::from_millis(200);
 const LONGEST_PATH: usize = 512;
-const MOST_FILLED: usize = 2;
+const MOST_FILLED: usize = 4;
 /// Bounds what a session gathers when no change comes.
 const MOST_PENDING: usize = 64;
 /// Calls for which one repeat of a check on the same files lets us expect another.
@@ -51,7 +51,6 @@ pub(crate) struct Session {
     pub checked: [Option<(Id, bool)>; 2],
     /// The checks called since the latest change.
     pub round: Vec<Id>,
-    pub previous_round: Vec<Id>,
     /// The checks called since the latest edit.
     pub since_edit: Vec<Id>,
     /// The file of the latest edit.
@@ -68,6 +67,8 @@ pub(crate) struct Session {
     pub was_prompted: bool,
     pub edited_in_turn: bool,
     pub has_looked: bool,
+    /// Whether the latest check had already been called on the same files.
+    pub repeated: bool,
     pub looked_before_edit: bool,
     /// When the agent last did anything, and how long it had thought before its latest edit.
     pub active: Duration,
@@ -135,9 +136,7 @@ impl Session {
         for cue in self.moments.drain(..) {
             history.tallies.open(&cue);
         }
-        if !self.round.is_empty() {
-            self.previous_round = std::mem::take(&mut self.round);
-        }
+        self.round.clear();
         self.round_cues.clear();
         self.changed_since_check = true;
         self.phase = Phase::Changed;
@@ -187,11 +186,11 @@ impl Session {
         {
             history.narrowings.learn(check, &test);
         }
-        let is_repeat = self.round.contains(&id);
+        self.repeated = self.round.contains(&id);
         history.repeats =
-            if is_repeat { REPEATS_MEMORY } else { history.repeats.saturating_sub(1) };
-        // It may want another part of the failure's output.
-        if !ok && history.repeats > 0 {
+            if self.repeated { REPEATS_MEMORY } else { history.repeats.saturating_sub(1) };
+        // It may want another part of the output.
+        if history.repeats > 0 {
             self.spent.remove(check);
         }
         let tallies = &mut history.tallies;
@@ -236,7 +235,7 @@ impl Session {
     }
 
     pub fn filled_as(&self, check: &Check) -> Option<&Filled> {
-        self.filled.iter().find(|filled| filled.check == *check)
+        self.filled.iter().find(|filled| is_same(&filled.check, check))
     }
 
     pub fn spend(&mut self, check: Check) {

@@ -4,13 +4,12 @@ use serde::{Deserialize, Serialize};
 use toolahead_model::Check;
 
 use crate::edited::{Edited, split, subject};
+use crate::shape::is_selector;
 
-const MOST_TEMPLATES: usize = 8;
+const MOST_TEMPLATES: usize = 16;
 const DECAY: f32 = 0.9;
 /// The chance of a template that has not been tried on a second file.
 const FIRST_CHANCE: f32 = 0.1;
-/// They pick tests by name, and those names mean nothing in another file.
-const SELECTORS: [&str; 6] = ["-k", "-run", "-t", "-g", "--grep", "--testNamePattern"];
 
 /// A check, and the file whose edit it followed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,9 +74,8 @@ impl Templates {
 impl Template {
     fn fill(&self, edited: &Edited) -> Option<Check> {
         let Check { dir, argv } = &self.example;
-        let selects =
-            |word: &String| word.split('=').next().is_some_and(|it| SELECTORS.contains(&it));
-        if edited.extension() != self.edited.extension() || argv.iter().any(selects) {
+        // The names of tests mean nothing in another file.
+        if edited.extension() != self.edited.extension() || argv.iter().any(|it| is_selector(it)) {
             return None;
         }
         let (then, now) = (self.edited.below(dir)?, edited.below(dir)?);

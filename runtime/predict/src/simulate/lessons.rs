@@ -24,12 +24,13 @@ pub struct Lessons {
     pub check: Vec<Lesson>,
 }
 
-/// The checks that open a call before the next change. A chain's later ones need no guess.
+/// The checks called before the next change. A chain's later ones count, since a hit on the first
+/// leaves them no lead.
 fn coming(steps: &[Step]) -> Vec<&Check> {
     let is_last = |step: &Step| step.change.is_some() || step.prelude.is_some();
     let last = steps.iter().position(is_last).map_or(steps.len(), |at| at + 1);
     let can_hit = |step: &&Step| !step.mixed && !matches!(step.prelude, Some(Prelude::Edit(_)));
-    steps[..last].iter().filter(can_hit).filter_map(|step| step.checks.first()).collect()
+    steps[..last].iter().filter(can_hit).flat_map(|step| &step.checks).collect()
 }
 
 /// The lessons of one project's sessions.

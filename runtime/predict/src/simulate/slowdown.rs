@@ -9,12 +9,12 @@ use super::Step;
 
 /// The traced runs of `docs/benchmarks.md`. These tools are also known to hit.
 pub const MEASURED: [(&str, f64); 6] = [
-    ("cargo", 1.41),
-    ("go", 1.23),
-    ("mypy", 1.27),
-    ("pytest", 1.05),
-    ("tsc", 1.1),
-    ("vitest", 1.14),
+    ("cargo", 1.37),
+    ("go", 1.24),
+    ("mypy", 1.44),
+    ("pytest", 1.14),
+    ("tsc", 1.0),
+    ("vitest", 1.07),
 ];
 /// About the median of those, for every other tool.
 const UNMEASURED: f64 = 1.2;
