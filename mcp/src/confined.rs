@@ -66,7 +66,7 @@ fn confine_here(
         match ending {
             Ending::Finished(summary) => {
                 let validated = caller.validate(&summary.manifest)?;
-                permits(&validated.prepared).and_then(|()| validated.apply())
+                permits(&validated.prepared).and_then(|()| validated.apply().map_err(|it| it.miss))
             }
             Ending::Tainted(mut taints, _) => Err(Miss::Tainted(taints.swap_remove(0))),
             Ending::Stale(why) => Err(why),

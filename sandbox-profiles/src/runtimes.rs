@@ -25,6 +25,7 @@ pub enum Question {
 pub struct Runtime {
     programs: Vec<String>,
     commands: Option<Vec<String>>,
+    variables: Option<Vec<String>>,
     at_start: Vec<Question>,
     pub always: Vec<Question>,
     pub keeps: bool,
@@ -40,10 +41,21 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
 });
 
 impl Runtime {
-    pub fn of(program: &[u8], command: &CommandLine) -> Option<&'static Self> {
+    /// `environ` is the process's file of that name in /proc.
+    pub fn of(
+        program: &[u8],
+        command: &CommandLine,
+        environ: impl Fn() -> Vec<u8>,
+    ) -> Option<&'static Self> {
+        let has_one = |patterns: &Vec<String>| {
+            environ().to_ascii_uppercase().split(|byte| *byte == 0).any(|variable| {
+                patterns.iter().any(|pattern| matches_name(pattern.as_bytes(), variable))
+            })
+        };
         RULES.runtime.iter().find(|it| {
             it.programs.iter().any(|pattern| matches_name(pattern.as_bytes(), program))
                 && it.commands.as_ref().is_none_or(|patterns| command.matches(patterns))
+                && it.variables.as_ref().is_none_or(has_one)
         })
     }
 
@@ -60,11 +72,22 @@ mod tests {
     fn the_first_entry_that_matches_counts() {
         let stats = |program: &str, line: &str| {
             let command = CommandLine::new(line.replace(' ', "\0").as_bytes());
-            Runtime::of(program.as_bytes(), &command).map(|it| it.times_at_start(Question::Status))
+            Runtime::of(program.as_bytes(), &command, Vec::new)
+                .map(|it| it.times_at_start(Question::Status))
         };
         assert_eq!(stats("python3.12", "/v/bin/python /v/bin/pytest -q"), Some(2));
         assert_eq!(stats("python3.12", "python check.py"), Some(1));
         assert_eq!(stats("node", "npm test"), Some(0));
         assert_eq!(stats("check", "./check pytest"), None);
+    }
+
+    #[test]
+    fn pythons_position_counts_where_its_encoding_depends_on_it() {
+        let positions = |encoding: &str| {
+            let environ = || format!("A=16\0PYTHONIOENCODING={encoding}\0").into_bytes();
+            let runtime = Runtime::of(b"python3", &CommandLine::new(b"python3"), environ);
+            runtime.unwrap().times_at_start(Question::Position)
+        };
+        assert_eq!(["utf-8", "utf_8_sig", "UTF-16", "iso2022_jp"].map(positions), [2, 0, 0, 0]);
     }
 }

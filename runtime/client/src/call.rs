@@ -15,7 +15,8 @@ use toolahead_model::{Call, Miss, ResourceLimit, Streams, Surroundings};
 use toolahead_process::is_ignored;
 
 use crate::surroundings::{
-    is_null, outlets, outputs_overwrite_each_other, placeholders, redirects, surroundings,
+    is_null, outlets, output_file, output_stamps, outputs_overwrite_each_other, placeholders,
+    redirects, surroundings,
 };
 
 /// The limits that the kernel enforces.
@@ -94,7 +95,9 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
     let inherited = inherited_descriptors();
     let stdin_is_pipe = crate::fifo::is_drained(io::stdin().as_fd());
     let outlets = outlets();
-    let obstacle = if !is_null(io::stdin()) && !stdin_is_pipe {
+    let obstacle = if toolahead_process::has_closed_stream() {
+        Some("it has a standard stream closed".to_owned())
+    } else if !is_null(io::stdin()) && !stdin_is_pipe {
         Some("stdin is not /dev/null".to_owned())
     } else if io::stdout().is_terminal() || io::stderr().is_terminal() {
         Some("its output goes to a terminal".to_owned())
@@ -112,6 +115,7 @@ pub fn shell_call(argv: Vec<String>, workspace: &Path) -> Result<(Call, Option<M
     call.surroundings.foreseen = placeholders(workspace);
     call.surroundings.stdin_is_pipe = stdin_is_pipe;
     call.surroundings.outlets = outlets.map(Option::unwrap_or_default);
+    call.surroundings.output_files = output_stamps().map(|stamp| stamp.map(output_file));
     call.surroundings.blocked_signals =
         SigSet::thread_get_mask().iter().flatten().map(|signal| signal as i32).collect();
     // A setting, which has no argv, stands for calls that will have redirects of their own.

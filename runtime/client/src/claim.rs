@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use toolahead_model::{Call, Miss, Origin, Prepared, Reply, Request, Status, Streams, Verdict};
-use toolahead_process::{is_ignored, is_pending};
+use toolahead_process::{ENDINGS, is_ignored, is_pending};
 use toolahead_snapshot::Rights;
 use toolahead_store::Project;
 
-use crate::accept::{Caller, await_earlier_commit};
+use crate::accept::{Caller, RolledBack, Validated, await_earlier_commit};
 use crate::daemon::Daemon;
-use crate::normal::{ENDINGS, run_as_child};
+use crate::normal::run_as_child;
 use crate::readers::Shown;
 use crate::replay::{Replay, print_so_far};
 use crate::start::start_daemon;
@@ -148,14 +148,13 @@ fn claim_by(
         }
         validated => validated,
     };
-    let mut shown = None;
-    match validated.and_then(|it| it.apply_noting(&mut shown)) {
+    match validated.map_err(RolledBack::from).and_then(Validated::apply) {
         Ok(mut replay) => {
             daemon.conclude(Verdict::Replayed);
             (replay.waited, replay.native) = (started.elapsed(), offer.native);
             Claim::Hit(replay)
         }
-        Err(miss) => {
+        Err(RolledBack { miss, shown }) => {
             let told = daemon.send(&Request::Verdict(Verdict::Rejected(miss.clone())));
             let shown = shown.map(|shown| (call.streams, shown));
             Claim::Miss(Missed { shown, ..Missed::new(miss, told.is_ok().then_some(daemon)) })

@@ -19,7 +19,7 @@ mod surroundings;
 mod tee;
 mod verify;
 
-pub use accept::{Caller, Validated, await_earlier_commit};
+pub use accept::{Caller, RolledBack, Validated, await_earlier_commit};
 pub use call::{current_call, shell_call};
 pub use claim::{Claim, Missed, Permits, claim, claim_if, run_confined};
 pub use daemon::{Daemon, is_timeout, turn_saving};

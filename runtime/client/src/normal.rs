@@ -11,10 +11,6 @@ use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SI
 use toolahead_model::Status;
 use toolahead_process::{self as process, TiedChild};
 
-/// What agents and terminals end a command with, short of SIGKILL.
-pub(crate) const ENDINGS: [Signal; 5] =
-    [Signal::SIGALRM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-
 const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 /// Replaces this process with the command. Returns only if that cannot be started.

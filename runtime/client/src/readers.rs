@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use toolahead_model::{Outlet, Stream};
+use toolahead_process::ENDINGS;
 
-use crate::normal::ENDINGS;
 use crate::pipeline::Pipeline;
 use crate::surroundings::outlets;
 

@@ -9,7 +9,9 @@ use nix::errno::Errno;
 use nix::fcntl::{F_GETFL, F_SETFL, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::{fstat, stat};
-use toolahead_model::{Attribute, FileKind, Foreseen, Outlet, Stamp, Stream, Surroundings};
+use toolahead_model::{
+    Attribute, FileKind, Foreseen, Outlet, OutputFile, Stamp, Stream, Surroundings,
+};
 
 pub(crate) fn surroundings() -> Surroundings {
     let interfaces = toolahead_snapshot::interfaces();
@@ -96,10 +98,32 @@ pub(crate) fn is_null(stream: impl AsFd) -> bool {
     matches!((fstat(stream), stat("/dev/null")), (Ok(it), Ok(null)) if it.st_rdev == null.st_rdev)
 }
 
-/// Whether a file that takes our output holds some already.
+/// Whether a file that takes our output holds some already, or has held some.
 pub(crate) fn has_earlier_output() -> bool {
-    let stamps = [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())];
-    stamps.iter().flatten().any(|it| it.kind == FileKind::File && it.size > 0)
+    let is_used = |stream: &dyn AsFd, stamp: Option<Stamp>| {
+        stamp.is_some_and(|it| it.size > 0 || rustix::fs::tell(stream) != Ok(0))
+    };
+    let [stdout, stderr] = output_stamps();
+    is_used(&io::stdout(), stdout) || is_used(&io::stderr(), stderr)
+}
+
+/// Whether another process has a record lock on our stdout or our stderr.
+pub(crate) fn is_output_locked() -> bool {
+    let is_locked = |stream: &dyn AsFd| {
+        let whole = rustix::process::Flock::from(rustix::process::FlockType::WriteLock);
+        rustix::process::fcntl_getlk(stream, &whole).is_ok_and(|holder| holder.is_some())
+    };
+    is_locked(&io::stdout()) || is_locked(&io::stderr())
+}
+
+/// Of our stdout and our stderr, where they are files.
+pub(crate) fn output_stamps() -> [Option<Stamp>; 2] {
+    [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())]
+        .map(|stamp| stamp.ok().filter(|it| it.kind == FileKind::File))
+}
+
+pub(crate) fn output_file(Stamp { device, mode, links, owner, group, .. }: Stamp) -> OutputFile {
+    OutputFile { device, mode, links, owner, group }
 }
 
 /// The files that the shell has just made or emptied to take our output.

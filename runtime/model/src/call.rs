@@ -49,6 +49,16 @@ impl Outlet {
     }
 }
 
+/// What a command can learn of a file that takes its output, and the next call's will share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFile {
+    pub device: u64,
+    pub mode: u32,
+    pub links: u64,
+    pub owner: u32,
+    pub group: u32,
+}
+
 /// One of the caller's `ulimit` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimit {
@@ -71,6 +81,8 @@ pub struct Surroundings {
     pub stdin_is_pipe: bool,
     /// Of its stdout and its stderr.
     pub outlets: [Outlet; 2],
+    /// Of those that are files.
+    pub output_files: [Option<OutputFile>; 2],
     /// The names of its variables, in their order. The shell decides it from the names alone.
     pub variable_order: Vec<String>,
     pub blocked_signals: Vec<i32>,

@@ -18,7 +18,8 @@ mod text;
 pub mod wire;
 
 pub use call::{
-    Call, Check, Environment, Outlet, PER_CALL_VARIABLES, ResourceLimit, Streams, Surroundings,
+    Call, Check, Environment, Outlet, OutputFile, PER_CALL_VARIABLES, ResourceLimit, Streams,
+    Surroundings,
 };
 pub use effect::{Change, Effect, MetaChange, Mtime, Patch, Rewrite};
 pub use event::{Event, EventKind, ToolClass};

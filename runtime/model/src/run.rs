@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checksum, Digest, Effect, Foreseen, Input, Outlet, Timestamp, raw_path};
+use crate::{Checksum, Digest, Effect, Foreseen, Input, Outlet, OutputFile, Timestamp, raw_path};
 
 /// How the inputs of a run are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +114,10 @@ pub struct Asked {
     pub streams: bool,
     /// It asked how much a file of the two holds, which was empty at its start.
     pub output_position: bool,
+    /// It was told this of its stdout and its stderr, which were files.
+    pub output_files: [Option<OutputFile>; 2],
+    /// It took a record lock on one of them.
+    pub locks_output: bool,
     /// It was shown these files as holding its output.
     pub redirects: Vec<Foreseen>,
     /// It asked for these of its own, and was told so.

@@ -23,6 +23,13 @@ pub fn attribute(attribute: Attribute) -> String {
     }
 }
 
+/// How many this thread is under; 0 where there is no `/proc`.
+pub fn seccomp_filters() -> u32 {
+    let privileges = attribute(Attribute::Privileges);
+    let count = privileges.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
+    count.and_then(|count| count.trim().parse().ok()).unwrap_or(0)
+}
+
 fn niceness() -> i32 {
     // SAFETY: the call takes no pointer, and cannot fail for the calling process.
     unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) }

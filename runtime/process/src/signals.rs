@@ -1,6 +1,11 @@
 //! This process's own signals.
 
 use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal;
+
+/// What agents and terminals end a command with, short of SIGKILL.
+pub const ENDINGS: [Signal; 5] =
+    [Signal::SIGALRM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 
 /// Ends this process by `signal`, as the command that it stands for ended.
 pub fn die_by(signal: i32) -> ! {

@@ -100,7 +100,8 @@ impl Record {
         {
             self.list(origin, false);
         }
-        if let Write::Link { from: Some(id), .. } | Write::Change(id, Aspect::Content) = write
+        // A view copies the file now, whatever the call changes of it.
+        if let Write::Link { from: Some(id), .. } | Write::Change(id, _) = write
             && let Some(origin) = self[id].origin
         {
             self.check_parted(origin);

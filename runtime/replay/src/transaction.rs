@@ -4,11 +4,12 @@ use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::geteuid;
 use rustix::fs::{Mode, OFlags, openat};
 use thiserror::Error;
 use toolahead_model::{Change, Effect, Location, Miss, Mtime, Prepared, printable};
+use toolahead_process::ENDINGS;
 
 use crate::journal::{Journal, Journals};
 use crate::manifest;
@@ -65,8 +66,7 @@ struct Uninterrupted(Option<SigSet>);
 
 impl Uninterrupted {
     fn begin() -> Self {
-        let endings = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-        Self(SigSet::from_iter(endings).thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+        Self(SigSet::from_iter(ENDINGS).thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
     }
 }
 

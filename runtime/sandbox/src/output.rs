@@ -34,7 +34,7 @@ impl Outputs {
     pub fn new(layout: Streams, outlets: [Outlet; 2]) -> Result<Self, Failure> {
         let mut sources = Vec::new();
         let mut open = |stream, outlet: Outlet| {
-            let Some((end, theirs)) = ends_of(outlet)? else { return Ok(None) };
+            let Some((end, theirs)) = ends_of(stream, outlet)? else { return Ok(None) };
             sources.push(Source { stream, end: end.into(), taken: outlet.is_file().then_some(0) });
             Ok(Some(theirs))
         };
@@ -53,7 +53,10 @@ pub fn rewritten_output() -> Taint {
 }
 
 /// Ours, and the run's.
-fn ends_of(outlet: Outlet) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
+fn ends_of(
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))] stream: Stream,
+    outlet: Outlet,
+) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
     Ok(Some(match outlet {
         Outlet::Null => return Ok(None),
         Outlet::Socket => UnixStream::pair().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
@@ -62,7 +65,7 @@ fn ends_of(outlet: Outlet) -> io::Result<Option<(OwnedFd, OwnedFd)>> {
             use std::os::fd::AsRawFd;
 
             use nix::sys::memfd::{MFdFlags, memfd_create};
-            let file = memfd_create(c"output", MFdFlags::MFD_CLOEXEC)?;
+            let file = memfd_create(format!("{stream:?}").as_str(), MFdFlags::MFD_CLOEXEC)?;
             // Only once opened again does it have the caller's flags, and a position that two
             // writers can share.
             let again = format!("/proc/self/fd/{}", file.as_raw_fd());

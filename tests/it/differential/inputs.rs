@@ -160,6 +160,13 @@ fn a_file_read_through_a_folder_descriptor(host: &Host) {
     voided_by(host, setup, &script, "echo two > d/a");
 }
 
+fn nothing_lies_below_a_descriptor_on_a_link(host: &Host) {
+    let script = "import os
+try: print(os.stat('a', dir_fd=os.open('link', os.O_PATH | os.O_NOFOLLOW)).st_size)
+except OSError as error: print(error)";
+    super::replays(host, "mkdir d; echo one > d/a; ln -s d link", &python(script));
+}
+
 fn a_file_read_by_a_thread(host: &Host) {
     let script = python(
         "import threading; threading.Thread(target=lambda: print(open('a').read())).start()",
@@ -249,6 +256,13 @@ fn stores_through_a_shared_mapping(host: &Host) {
             stored.next();
             assert_eq!(play.miss(T).out(), word);
         }
+        // The view has its copy from before the store.
+        prepare(play, "", "chmod 600 a; $GATE; cat a");
+        play.ahead_to_gate(T);
+        writer.0.stdin.as_ref().unwrap().write_all(b"end\n").unwrap();
+        stored.next();
+        play.settle();
+        assert_eq!(play.attempt(T).0.out(), "end\n");
     });
 }
 
@@ -328,6 +342,7 @@ on_every_host!(
     a_file_read_after_the_run_moved_it,
     a_file_read_through_proc_self,
     a_file_read_through_a_folder_descriptor,
+    nothing_lies_below_a_descriptor_on_a_link,
     a_file_read_by_a_thread,
     a_file_read_with_raw_system_calls,
     a_name_that_is_not_utf8,

@@ -167,6 +167,84 @@ fn its_position_counts_what_was_printed_before(host: &Host) {
     });
 }
 
+fn a_byte_order_mark_comes_only_at_the_start_of_a_file(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "PYTHONIOENCODING=utf-8-sig python3 -BSc 'print(1)'");
+        play.ahead(T);
+        assert_eq!(play.hit(T).out(), "\u{feff}1\n");
+        play.ahead(T);
+        assert_eq!(play.miss("echo a; @ ./t.sh").out(), "a\n1\n");
+    });
+}
+
+fn the_file_that_takes_its_output_is_the_callers(host: &Host) {
+    let script = "import os
+for out in os.fstat(1), os.stat('/dev/stdout'):
+    is_it = [os.path.samestat(out, os.stat(log)) for log in os.environ['LOG'].split()]
+    print(is_it, out.st_dev == os.stat('.').st_dev, oct(out.st_mode), out.st_nlink)";
+    differential(host, |play| {
+        prepare(play, "touch ../log; touch ../own; chmod 600 ../own", &python(script));
+        play.ahead("LOG= @ ./t.sh > ../out");
+        play.hit("LOG= @ ./t.sh > ../out");
+        play.ahead("LOG= @ ./t.sh > ../out");
+        play.miss("LOG= @ ./t.sh > ../own");
+        let appends = "LOG=../log @ ./t.sh >> ../log";
+        play.ahead(appends);
+        play.miss(appends);
+        assert!(play.sh("cat ../log").lines().all(|it| it.starts_with("[True] True 0o100")));
+    });
+}
+
+fn a_change_by_descriptor_to_the_file_that_takes_its_output(host: &Host) {
+    for call in [
+        "os.fchmod(1, 0o600)",
+        "os.utime(1, (0, 0))",
+        "fcntl.flock(1, fcntl.LOCK_EX)",
+        "os.fstatvfs(1)",
+    ] {
+        // The file may be another user's.
+        let script =
+            format!("import fcntl, os\ntry: {call}\nexcept PermissionError: print('refused')");
+        never_replays(host, "", &python(&script));
+    }
+}
+
+fn a_record_lock_on_its_output_holds_unless_another_has_one(host: &Host) {
+    let script = "import fcntl
+try: fcntl.lockf(1, fcntl.LOCK_EX | fcntl.LOCK_NB)
+except OSError: print('held')";
+    let holder = "import fcntl, subprocess, sys
+fcntl.lockf(1, fcntl.LOCK_EX); subprocess.run(sys.argv[2:])";
+    differential(host, |play| {
+        prepare(play, "", &python(script));
+        play.write("../holder.py", holder);
+        play.ahead(T);
+        assert_eq!(play.hit(T).out(), "");
+        play.ahead("python3 -I ../holder.py @ ./t.sh");
+        assert_eq!(play.miss("python3 -I ../holder.py @ ./t.sh").out(), "held\n");
+    });
+}
+
+fn a_closed_stream_stays_closed(host: &Host) {
+    differential(host, |play| {
+        prepare(
+            play,
+            "",
+            "exec 2> /dev/null; echo 1; echo $? > status; head -c0 < /dev/stdin; echo $? >> status",
+        );
+        for call in ["@ ./t.sh >&-", "@ ./t.sh <&-"] {
+            play.ahead(T);
+            play.real(call);
+            let real = play.sh("cat status");
+            play.with_toolahead(|play| {
+                let through = call.replace('@', "toolahead run --");
+                assert_eq!(play.sh(&format!("{through} | cat > /dev/null; cat status")), real);
+            });
+            assert_ne!(real, "0\n0\n");
+        }
+    });
+}
+
 /// The agent's shell has a file, so the daemon expects `2>&1 | tail` too.
 fn a_twin_serves_the_other_outlets(host: &Host) {
     let host = host.with("PREFETCH_MAX_EXPENSIVE", 1).with("PREFETCH_MIN_COMMAND_MS", 0);
@@ -214,6 +292,11 @@ on_every_traced_host!(
     a_pipe_is_no_socket,
     grep_says_less_to_dev_null,
     its_position_counts_what_was_printed_before,
+    a_byte_order_mark_comes_only_at_the_start_of_a_file,
+    the_file_that_takes_its_output_is_the_callers,
+    a_change_by_descriptor_to_the_file_that_takes_its_output,
+    a_record_lock_on_its_output_holds_unless_another_has_one,
+    a_closed_stream_stays_closed,
     a_twin_serves_the_other_outlets,
     the_name_of_its_output,
     its_output_is_cut_short

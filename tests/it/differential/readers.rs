@@ -87,6 +87,16 @@ fn a_log_in_the_workspace_has_the_size_of_the_output_so_far(host: &Host) {
     });
 }
 
+fn a_log_in_the_workspace_is_the_file_that_takes_the_output(host: &Host) {
+    let script = "import os
+log = os.stat('test.log')
+print(os.path.samestat(log, os.fstat(1)), os.path.samefile('test.log', '/dev/stderr'), log.st_dev == os.stat('.').st_dev)";
+    with_a_log(host, &python(script), |play, call| {
+        play.hit(call);
+        assert_eq!(play.read("test.log"), "True True True\n");
+    });
+}
+
 fn an_empty_log_that_takes_nothing_stays_empty(host: &Host) {
     with_a_log(host, "echo 1; stat -c %s test.log", |play, _| {
         assert_eq!(play.attempt(": > test.log; @ ./t.sh 2>&1").0.out(), "1\n0\n");
@@ -113,6 +123,7 @@ on_every_traced_host!(
     a_parent_may_read_only_after_the_end,
     outlets_that_no_run_has,
     a_log_in_the_workspace_has_the_size_of_the_output_so_far,
+    a_log_in_the_workspace_is_the_file_that_takes_the_output,
     an_empty_log_that_takes_nothing_stays_empty,
     pytest_hits_with_its_log_in_the_workspace,
     a_command_that_reads_its_own_log_does_not,

@@ -1,6 +1,6 @@
 //! The tracer's stub answers repeated calls inside a process. Nothing that a run does may show that.
 
-use super::{python, replays};
+use super::{python, replays, voided_by};
 use crate::support::Host;
 
 /// `look` asks often enough for the last answers to be the stub's, and prints them.
@@ -223,7 +223,35 @@ resource.setrlimit(resource.RLIMIT_AS, (used + (12 << 20),) * 2); print(len(mmap
     }
 }
 
+fn an_open_folder_has_the_status_of_its_name(host: &Host) {
+    let script = "import os
+def look():
+    for _ in range(3):
+        try: folder = os.open('FOLDER', os.O_DIRECTORY | os.O_NONBLOCK)
+        except OSError as error: return print(error.errno)
+        status = os.fstat(folder)
+    print(status == os.stat('FOLDER'), status.st_nlink, oct(status.st_mode), sorted(os.listdir(folder)))
+look(); open('d/e/deep', 'w'); look(); os.mkdir('d/new'); look(); os.chmod('d', 0o700); look()
+os.rename('d', 'old'); look(); os.rename('old/e', 'd'); look()";
+    let script = script.replace("'FOLDER'", "os.path.abspath('d')");
+    replays(host, "mkdir -p d/e", &python(&script));
+}
+
+/// A second walk through a path that the run has touched takes no new look at it.
+fn a_touched_path_becomes_another_kind_of_file(host: &Host) {
+    let script = "show() { cat a/b/f 2>&1; }
+mkdir -p a/b; echo own > a/b/f; show; show
+mv a gone; mkdir a; ln -s ../live a/b; show
+rm a/b; echo > a/b; show; rm a/b; ln -s ../other a/b; show";
+    let setup = "mkdir live other; echo 1 > live/f; echo 2 > other/f";
+    for folder in ["live", "other"] {
+        voided_by(host, setup, &format!("{script}; rm -r a gone"), &format!("echo 3 > {folder}/f"));
+    }
+}
+
 on_every_traced_host!(
+    an_open_folder_has_the_status_of_its_name,
+    a_touched_path_becomes_another_kind_of_file,
     repeats_stay_in_the_process,
     the_status_of_an_open_file_follows_plain_writes,
     answers_follow_the_writes_of_any_process,

@@ -1,6 +1,6 @@
 //! Ways in which the tracer, the namespaces or the daemon's own attributes could show.
 
-use super::{T, never_replays, prepare, python, replays};
+use super::{T, never_replays, prepare, python, replays, replays_if};
 use crate::support::{Host, differential};
 
 fn the_callers_attributes(host: &Host) {
@@ -40,6 +40,19 @@ for path in /dev /proc/sys/vm/swappiness; do test -w $path; echo $?; done";
     replays(host, "", script);
 }
 
+fn its_terminals(host: &Host) {
+    let script = "import os
+master, terminal = os.openpty()
+for it in os.fstat(master), os.fstat(terminal), os.lstat('/dev/ptmx'), os.stat('/dev/pts/ptmx'):
+    print(oct(it.st_mode), it.st_uid, it.st_gid)
+print(os.path.realpath('/dev/ptmx'), os.ttyname(master))
+print([os.stat(a).st_dev == os.stat(b).st_dev for a, b in [(master, '/dev'), (terminal, '/dev/pts')]])
+os.fchmod(terminal, 0o620); print(oct(os.fstat(terminal).st_mode))
+master, terminal = os.openpty(); os.close(master); print(oct(os.fstat(terminal).st_mode))";
+    // Without namespaces there is no private devpts.
+    replays_if(host.private_network, host, "", &python(script));
+}
+
 fn its_namespaces(host: &Host) {
     replays(host, "", "readlink /proc/self/ns/mnt /proc/self/ns/pid");
 }
@@ -64,6 +77,7 @@ on_every_traced_host!(
     the_callers_attributes,
     the_callers_privileges,
     the_machines_own_files,
+    its_terminals,
     its_namespaces,
     a_child_ends_during_a_wait,
     a_timeout_ends_a_process_that_tracing_has_held_back,

@@ -145,7 +145,7 @@ impl Calls {
         let other = wirings.into_iter().flatten().find(|it| it.1 != call.surroundings.outlets)?;
         let mut call = call.clone();
         (call.streams, call.surroundings.outlets) = other;
-        Some(call)
+        Some(self.with_output_files(call))
     }
 
     pub fn could_not_merge(&mut self, check: &Check) {
@@ -189,7 +189,18 @@ impl Calls {
             let literal = command.assignments.iter().filter(|(_, value)| value.literal);
             call.env.extend(literal.map(|(name, value)| (name.clone(), value.text.clone())));
         }
-        Some(call)
+        Some(self.with_output_files(call))
+    }
+
+    /// A call that had a pipe says nothing of the files that its shell would give it.
+    fn with_output_files(&self, mut call: Call) -> Call {
+        let shells = self.setting(Origin::Shell).map(|it| it.surroundings.output_files);
+        for (file, usual) in
+            call.surroundings.output_files.iter_mut().zip(shells.unwrap_or_default())
+        {
+            *file = file.or(usual);
+        }
+        call
     }
 
     /// A new agent session brings new variables; a call keeps only what it had set itself.
@@ -215,6 +226,7 @@ impl Calls {
                 ..Call::clone(now)
             };
             call.surroundings.outlets = made.call.surroundings.outlets;
+            call.surroundings.output_files = made.call.surroundings.output_files;
         }
         call
     }

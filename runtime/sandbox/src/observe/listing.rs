@@ -59,7 +59,9 @@ impl Stop<'_> {
         if id == self.scene.proc {
             self.saw_other_processes("the listing of /proc".to_owned());
             return Ok(Decision::Allow);
-        } else if id == self.scene.dev || path.as_os_str() == "/dev/shm" {
+        } else if id == self.scene.dev
+            || ["/dev/shm", "/dev/pts"].iter().any(|it| path.as_os_str() == *it)
+        {
             self.saw_the_machine(format!("the listing of {}", path.display()));
             return Ok(Decision::Allow);
         }

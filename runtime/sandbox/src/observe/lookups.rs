@@ -3,6 +3,7 @@
 //! A spare makes those calls beforehand, in the command's place. So the paths are recorded and the
 //! stub has its answers by the time they are wanted. A call too many only adds an input.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 
@@ -11,7 +12,7 @@ use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
 use toolahead_model::{FileKind, Location, wire};
 use toolahead_profiles::{Class, Mark};
-use toolahead_record::{NodeId, QuickMap, Record};
+use toolahead_record::{NodeId, QuickMap, Read, Record};
 
 use super::scene::Scene;
 use super::stop::{Stop, Walk};
@@ -36,8 +37,10 @@ pub struct Lookups(QuickMap<Lookup, NodeId>);
 #[derive(Default, Serialize, Deserialize)]
 pub struct EarlierLookups {
     lookups: Vec<Lookup>,
-    /// The number and the arguments of the call by which it took the status of open files.
-    fstat: Option<(u64, [u64; 6])>,
+    /// The numbers and the arguments of the calls by which it took the status of open files.
+    fstats: [Option<(u64, [u64; 6])>; 2],
+    /// The folders among them that it listed.
+    listed: Vec<Location>,
     /// Those that were patched for the stub.
     libraries: Vec<Location>,
 }
@@ -64,11 +67,18 @@ impl Lookups {
     pub fn save(self, scene: &Scene) -> io::Result<()> {
         let record = &scene.stage.findings.record();
         let settled = self.0.into_iter().filter(|(_, id)| is_settled(record, *id));
-        let lookups = settled.map(|(lookup, _)| lookup).collect();
-        let fstat = scene.last_fstat.get().map(|it| (it.number, it.arguments));
+        let (lookups, ids): (_, BTreeSet<NodeId>) = settled.unzip();
+        let listed = ids.into_iter().filter(|id| record.is_listed(*id));
+        let listed = listed.map(|id| Location(record[id].path().to_owned())).collect();
+        let fstats =
+            scene.last_fstats.each_ref().map(|call| call.get().map(|it| (it.number, it.arguments)));
         let libraries = scene.stub.iter().flat_map(|stub| stub.libraries.borrow().paths());
-        let earlier =
-            EarlierLookups { lookups, fstat, libraries: libraries.map(Location).collect() };
+        let earlier = EarlierLookups {
+            lookups,
+            fstats,
+            listed,
+            libraries: libraries.map(Location).collect(),
+        };
         fs::write(lookups_in(scene.stage.run_folder()), wire::encode(&earlier)?)
     }
 }
@@ -98,9 +108,14 @@ impl EarlierLookups {
         let bytes = fs::read(lookups_in(&scene.stage.job.runtime_dir));
         let mut earlier: Self =
             bytes.and_then(|it| wire::receive(&mut &it[..])).unwrap_or_default();
-        scene
-            .last_fstat
-            .set(earlier.fstat.map(|(number, arguments)| SystemCall { number, arguments }));
+        for (last, call) in scene.last_fstats.iter().zip(earlier.fstats) {
+            last.set(call.map(|(number, arguments)| SystemCall { number, arguments }));
+        }
+        for Location(folder) in earlier.listed.drain(..) {
+            let mut record = scene.stage.findings.record();
+            let id = record.at(&folder);
+            record.read(id, Read::Entries);
+        }
         if let Some(stub) = &scene.stub {
             for Location(library) in earlier.libraries.drain(..) {
                 stub.libraries.borrow_mut().plan_ahead(library, scene.stage.findings);

@@ -4,6 +4,7 @@
 //! time only where its result may show the sandbox's hand.
 
 mod control;
+mod devices;
 mod helpers;
 mod holes;
 mod interfaces;
@@ -25,8 +26,10 @@ mod sight;
 mod status;
 mod stop;
 mod sweeps;
+mod touched;
 mod writes;
 
+pub use devices::devpts_option;
 pub use interpreter::interpreter_of;
 pub use observer::Observer;
 pub use owner::{Owner, held_by, owner_of};

@@ -1,12 +1,14 @@
 //! What a run does with its stdout and stderr that depends on what takes them.
 
 use std::fs::File;
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
+use nix::unistd::{getegid, geteuid};
 use procfs::FromRead;
 use procfs::process::{MMapPath, MemoryMaps, Process, StatFlags};
 use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
-use toolahead_model::{Foreseen, Taint};
+use toolahead_model::{Foreseen, OutputFile, Taint};
 use toolahead_profiles::{Question, Runtime};
 use toolahead_record::NodeId;
 
@@ -14,7 +16,7 @@ use super::helpers::command_line;
 use super::stop::{Decision, Stop};
 use crate::elf::{is_built_by_go, is_libc};
 use crate::output::rewritten_output;
-use crate::trace::{Layout, Operation, OutputCall};
+use crate::trace::{Operation, OutputCall};
 
 impl Stop<'_> {
     /// A process may have pointed the descriptor elsewhere.
@@ -62,14 +64,63 @@ impl Stop<'_> {
         }
     }
 
-    /// It takes the status of `descriptor`, which takes the run's output.
-    pub(super) fn look_at_output(&mut self, descriptor: i32, layout: Layout) {
-        let asked = &self.record.asked;
-        if !(asked.streams && asked.output_position)
-            && (layout == Layout::Statx || !self.is_accounted_for(descriptor, Question::Status))
-        {
+    /// Its descriptor is on `link`, which has no path and may be an output.
+    pub(super) fn use_output_by_descriptor(&mut self, link: &Path) {
+        match self.call.operation {
+            Operation::Status(..) => {}
+            // As `make -O` does. Only a holder outside the run would change the answer.
+            Operation::Fcntl => {
+                self.record.asked.locks_output |= self.scene.outputs.iter().any(|it| it == link)
+            }
+            _ => self.use_output(link, true),
+        }
+    }
+
+    /// Whether an `fstat` of `descriptor`, which takes the run's output, tells the program nothing.
+    pub(super) fn only_sets_up_stream(&mut self, descriptor: i32) -> bool {
+        self.is_accounted_for(descriptor, Question::Status)
+    }
+
+    /// For `output` as /proc names it, if that is a file. Ours is in memory and has no name.
+    pub(super) fn status_of_output(
+        &mut self,
+        output: &Path,
+        is_accounted_for: bool,
+        mask: StatxFlags,
+    ) -> Option<Statx> {
+        if !is_accounted_for {
             self.depend_on_size_of_output();
         }
+        let link = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let mut files = self.scene.output_files.iter().filter(|_| output.is_absolute());
+        let (stream, file) =
+            files.find(|it| link(&it.1).read_link().is_ok_and(|it| it == output))?;
+        let take = |path: &Path| toolahead_fs::status(path, AtFlags::empty(), mask).ok();
+        let redirect = self.record.foreseen().iter().find(|it| it.redirect == Some(*stream));
+        if let Some(path) = redirect.filter(|_| !is_accounted_for).map(|it| it.path.clone()) {
+            let (id, (_, status)) = (self.record.at(&path), take(&self.scene.sight.locate(&path))?);
+            return Some(self.as_redirect(id, status));
+        }
+        let (call, (_, mut status)) = (&self.scene.stage.job.call, take(&link(file))?);
+        // Unless a call has shown another, it is one that a shell has made in the temp folder.
+        let usual = || {
+            let device = toolahead_fs::stamp_behind(Path::new("/tmp")).ok()??.device;
+            Some(OutputFile {
+                device,
+                mode: 0o666 & !call.umask,
+                links: 1,
+                owner: geteuid().as_raw(),
+                group: getegid().as_raw(),
+            })
+        };
+        let told = call.surroundings.output_files[*stream as usize].or_else(usual)?;
+        if !is_accounted_for {
+            self.record.asked.output_files[*stream as usize] = Some(told);
+        }
+        (status.stx_nlink, status.stx_mode) =
+            (told.links as u32, (libc::S_IFREG | told.mode) as u16);
+        (status.stx_uid, status.stx_gid) = (told.owner, told.group);
+        Some(self.with_new_inode(status, told.device))
     }
 
     pub(super) fn depend_on_size_of_output(&mut self) {
@@ -98,12 +149,15 @@ impl Stop<'_> {
     }
 
     /// Test runners take the status of each file in the workspace. That one holds the output so far.
-    pub(super) fn size_redirect(&mut self, id: NodeId, status: &mut Statx) {
-        let Some(entry) = self.redirect_to(id).cloned() else { return };
+    pub(super) fn as_redirect(&mut self, id: NodeId, mut status: Statx) -> Statx {
+        let Some(entry) = self.redirect_to(id).cloned() else { return status };
         let file = self.scene.output_files.iter().find(|it| Some(it.0) == entry.redirect);
-        let wanted = StatxFlags::BASIC_STATS;
-        let Some(Ok(now)) = file.map(|it| statx(&it.1, "", AtFlags::EMPTY_PATH, wanted)) else {
-            return self.check_reading_redirect(id);
+        let now =
+            file.and_then(|it| statx(&it.1, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS).ok());
+        let folder = self.record[self.record[id].parent()].live().copied();
+        let Some((now, folder)) = now.zip(folder) else {
+            self.check_reading_redirect(id);
+            return status;
         };
         (status.stx_size, status.stx_blocks) = (now.stx_size, now.stx_blocks);
         if now.stx_size > 0 {
@@ -113,6 +167,7 @@ impl Stop<'_> {
             self.record.asked.redirects.push(entry);
         }
         self.depend_on_streams();
+        self.on_device(status, folder.device)
     }
 
     /// It can tell what its two outputs are, and whether they are one.
@@ -158,9 +213,11 @@ impl Stop<'_> {
     fn runtime(&self) -> Option<&'static Runtime> {
         let program = self.scene.link_of(self.call.tracee, "exe").ok()?;
         let command = command_line(self.call.tracee.0.as_raw());
-        Runtime::of(program.file_name()?.as_encoded_bytes(), &command).or_else(|| {
+        let environ =
+            || std::fs::read(format!("/proc/{}/environ", self.call.tracee.0)).unwrap_or_default();
+        Runtime::of(program.file_name()?.as_encoded_bytes(), &command, environ).or_else(|| {
             let file = File::open(format!("/proc/{}/exe", self.call.tracee.0)).ok()?;
-            Runtime::of(b"go", &command).filter(|_| is_built_by_go(&file))
+            Runtime::of(b"go", &command, environ).filter(|_| is_built_by_go(&file))
         })
     }
 }

@@ -74,6 +74,8 @@ impl Stop<'_> {
         if end == names.len() && !follow {
             return Ok(None);
         }
+        self.nameless =
+            target.clone().filter(|it| end == names.len() && self.scene.outputs.contains(it));
         Ok(target.and_then(|target| self.file_behind(target)).map(|file| (file, end)))
     }
 

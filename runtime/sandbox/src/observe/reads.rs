@@ -18,6 +18,7 @@ use crate::trace::{Answer, DESCRIPTOR, Follow, Look, OpenFlags, Operation, PathA
 
 /// As deep as the kernel follows scripts whose interpreters are scripts, and then the ELF loader.
 const MOST_INTERPRETERS: usize = 6;
+const OPENDIR: i32 = libc::O_DIRECTORY | libc::O_NONBLOCK;
 
 impl Stop<'_> {
     pub(super) fn look(&mut self, at: PathArgument, look: Look) -> nix::Result<Decision> {
@@ -177,6 +178,18 @@ impl Stop<'_> {
                     }
                     self.reading(target)
                 }
+            }
+            // As `opendir` does, which goes on to take its status.
+            Some(FileKind::Directory) if !writes && flags & OPENDIR == OPENDIR => {
+                if self.may_repeat_open()
+                    && self.is_as_recorded(target)
+                    && !self.record[id].is_busy()
+                    && !self.record[id].is_apart()
+                    && !(self.scene.is_root && target.guarded)
+                {
+                    self.answer_open_ahead(target);
+                }
+                self.reading(target)
             }
             Some(FileKind::Fifo | FileKind::Socket | FileKind::Device) => self.open_special(target),
             _ => self.reading(target),

@@ -39,7 +39,7 @@ impl<'a> Stop<'a> {
         found.ok().map(|(_, shown)| shown)
     }
 
-    /// For any descriptor of a regular file, while the view shows it so. Our FUSE overlay shows files
+    /// For any descriptor of a regular file or a folder, while the view shows it so. Our FUSE overlay shows files
     /// of two devices on one, so that their inodes can be the same.
     pub(super) fn repeat_for_file(
         &self,
@@ -48,7 +48,7 @@ impl<'a> Stop<'a> {
         answer: Answer,
         id: Option<NodeId>,
     ) {
-        if u32::from(shown.stx_mode) & libc::S_IFMT == libc::S_IFREG
+        if matches!(u32::from(shown.stx_mode) & libc::S_IFMT, libc::S_IFREG | libc::S_IFDIR)
             && self.scene.stage.job.host.view != ViewKind::Fuse
         {
             self.repeat(call, Subject::File(bytes_of(&to_stat(shown))), answer, id);
@@ -58,6 +58,7 @@ impl<'a> Stop<'a> {
     /// The same for a file that the run may have written. Only its latest state keeps an answer.
     pub(super) fn repeat_for_state(&self, shown: &Statx, answer: Answer, id: NodeId) {
         if let Some(stub) = self.stub()
+            && u32::from(shown.stx_mode) & libc::S_IFMT == libc::S_IFREG
             && shown.stx_nlink == 1
             && self.shared_inode(id).is_none()
         {
@@ -104,6 +105,7 @@ impl<'a> Stop<'a> {
 
     /// Before the write is made, and again before it is recorded as done.
     pub(super) fn withdraw_answers(&self, write: Write) {
+        self.scene.touched.borrow_mut().forget(write);
         let Some(stub) = self.stub().filter(|_| !matches!(write, Write::CreateIn(_))) else {
             return;
         };

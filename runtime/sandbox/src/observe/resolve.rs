@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -105,7 +104,7 @@ impl Stop<'_> {
         self.crossed = unmapped.is_some();
         let path = unmapped.as_ref().map_or(&written[..], |path| path.as_os_str().as_bytes());
         let target = match path.starts_with(b"/") {
-            true => self.walk(path, follow)?,
+            true => self.walk(path, 0, follow)?,
             false => self.walk_below(descriptor, path, follow)?,
         };
         self.walks.push(Walk { written, target, crossed: self.crossed });
@@ -121,8 +120,10 @@ impl Stop<'_> {
         let link = descriptor.map_or("cwd".to_owned(), |number| format!("fd/{number}"));
         let link = self.scene.link_of(self.call.tracee, &link)?;
         if let Some(start) = self.file_behind(link.clone()) {
-            return self.walk(&joined(start, path), follow);
+            let settled = start.as_os_str().len();
+            return self.walk(&joined(start, path), settled, follow);
         }
+        self.use_output_by_descriptor(&link);
         self.nameless = Some(link);
         let uses_folder = !path.is_empty() || matches!(self.call.operation, Operation::List { .. });
         if path.starts_with(b"..") || (uses_folder && self.scene.sight.has_replaced_folders()) {
@@ -146,7 +147,13 @@ impl Stop<'_> {
         named
     }
 
-    fn walk(&mut self, path: &[u8], mut follow: bool) -> nix::Result<Option<Target>> {
+    /// The first `settled` bytes are a descriptor's, which can be on a link itself.
+    fn walk(
+        &mut self,
+        path: &[u8],
+        settled: usize,
+        mut follow: bool,
+    ) -> nix::Result<Option<Target>> {
         let mut path = Cow::Borrowed(path);
         let root = Target {
             id: ROOT,
@@ -196,7 +203,8 @@ impl Stop<'_> {
                     let (next, link) = self.step_to(id, here);
                     self.crossed |=
                         next.touched && self.scene.sight.is_redirected(self.record[id].path());
-                    match link.filter(|_| follow || !after.is_empty()) {
+                    let is_settled = links == 0 && position <= settled;
+                    match link.filter(|_| !is_settled && (follow || !after.is_empty())) {
                         Some(link) => [link.as_os_str().as_bytes(), after].concat(),
                         None => {
                             here = next;
@@ -230,10 +238,7 @@ impl Stop<'_> {
         let node = &self.record[id];
         let touched = from.touched || node.is_touched();
         let (stamp, link) = if touched && node.class() != Class::Secret {
-            let located = self.scene.sight.locate(node.path());
-            let stamp = toolahead_fs::stamp(&located).ok().flatten();
-            let is_link = stamp.is_some_and(|found| found.kind == FileKind::Link);
-            (stamp, is_link.then(|| fs::read_link(&located).ok()).flatten())
+            self.look_in_view(id)
         } else {
             (node.live().copied(), node.live_target().map(Path::to_owned))
         };
@@ -273,7 +278,7 @@ impl Stop<'_> {
         None
     }
 
-    /// Whether it is a live device that the view lacks, or lies in another process's shared memory.
+    /// Whether it is a live device that the view lacks or has opened up, or lies in another process's shared memory.
     fn is_of_the_machine(&self, target: Target) -> bool {
         let path = |id: NodeId| self.record[id].path();
         let is_shared = |id: NodeId| {
@@ -283,9 +288,12 @@ impl Stop<'_> {
         };
         let is_lacking = target.kind.is_none()
             && self.record.is_in_place(target.id)
-            && path(target.id).starts_with("/dev")
-            && !path(target.id).starts_with("/dev/pts");
-        is_lacking || self.record.lineage(target.id).any(is_shared)
+            && path(target.id).starts_with("/dev");
+        // Ours is open to all.
+        let is_closed = path(target.id) == Path::new("/dev/pts/ptmx")
+            && self.record[target.id].live().is_some_and(|it| it.mode & 0o666 != 0o666)
+            && !matches!(self.call.operation, Operation::Status(..));
+        is_lacking || is_closed || self.record.lineage(target.id).any(is_shared)
     }
 
     /// The decision on a call that only reads.

@@ -20,6 +20,7 @@ use super::resolve::former_path;
 use super::settings::Settings;
 use super::sight::Sight;
 use super::sweeps::Sweeps;
+use super::touched::Touched;
 use crate::stage::Stage;
 use crate::trace::{Stub, SystemCall, Tracee};
 
@@ -40,14 +41,15 @@ pub struct Scene<'a> {
     /// What each thread has asked about the files that take the output, and by which descriptor.
     pub output_looks: RefCell<QuickMap<Tracee, Vec<(i32, Question)>>>,
     pub stub: Option<Rc<Stub>>,
-    /// The latest call for the status of an open input.
-    pub last_fstat: Cell<Option<SystemCall>>,
+    /// For each layout, the latest call for the status of an open input.
+    pub last_fstats: [Cell<Option<SystemCall>>; 2],
     /// The device that holds the run's new files.
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
     pub devices: RefCell<QuickMap<u64, u64>>,
     /// What `statx` has said of inputs, by what it was asked for.
     pub statuses: RefCell<QuickMap<(NodeId, StatxFlags), Box<Status>>>,
+    pub touched: RefCell<Touched>,
     /// Of the threads that have had to do with a helper.
     pub commands: RefCell<QuickMap<Tracee, CommandLine>>,
     pub helpers: RefCell<Helpers>,
@@ -87,13 +89,14 @@ impl<'a> Scene<'a> {
             output_files,
             output_looks: RefCell::default(),
             stub,
-            last_fstat: Cell::new(None),
+            last_fstats: Default::default(),
             upper_device: toolahead_fs::stamp(stage.folder)
                 .ok()
                 .flatten()
                 .map_or(0, |it| it.device),
             devices: RefCell::default(),
             statuses: RefCell::default(),
+            touched: RefCell::default(),
             commands: RefCell::default(),
             helpers: RefCell::default(),
             settings: RefCell::default(),

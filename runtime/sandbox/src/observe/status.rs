@@ -14,9 +14,10 @@ use toolahead_model::{FileKind, Stamp, Taint};
 use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, ROOT, Read};
 
+use super::devices::with_terminals_owner;
 use super::resolve::{former_path, used_after_removal};
 use super::stop::{Decision, Stop, Target};
-use crate::trace::{Answer, Follow, Layout, PathArgument};
+use crate::trace::{Answer, Follow, Layout, PathArgument, SystemCall};
 
 const KNOWN_FLAGS: i32 = libc::AT_SYMLINK_NOFOLLOW
     | libc::AT_EMPTY_PATH
@@ -41,14 +42,19 @@ impl Stop<'_> {
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
         let target = self.resolve_unchecked(at)?;
-        let (buffer, mask) = match layout {
-            Layout::Stat => (self.call.arguments[at.next()], StatxFlags::empty()),
-            Layout::Statx => (self.word(4), StatxFlags::from_bits_truncate(self.int(3) as u32)),
-        };
+        let (call, mask) = (self.call.system_call(), mask_of(layout, self.call.system_call()));
+        let buffer = call.arguments[if layout == Layout::Stat { at.next() } else { 4 }];
         let naming = self.naming(at, target);
         let mut shown = None;
         let status = match (target, naming) {
             (_, Naming::Wrongly) => None,
+            (None, _)
+                if let Some(output) =
+                    self.nameless.take_if(|it| self.scene.outputs.contains(it)) =>
+            {
+                let is_accounted_for = matches!(naming, Naming::Descriptor(number) if layout == Layout::Stat && self.only_sets_up_stream(number));
+                self.status_of_output(&output, is_accounted_for, mask)
+            }
             (None, Naming::Path) => self.status_in_proc(at, mask),
             (None, Naming::Descriptor(number)) => self.nameless_status(number, layout, mask),
             // A stand-in of ours for an inherited descriptor or a redacted file.
@@ -56,28 +62,26 @@ impl Stop<'_> {
                 None
             }
             (Some(target), _) if let Some(refusal) = self.hidden(target) => return Ok(refusal),
-            (Some(target), naming) => match self.named_status(target, naming, mask, &mut shown) {
-                None => {
+            (Some(target), naming) => {
+                let Some((status, basis)) = self.named_status(target, naming, mask) else {
                     self.look_again(target);
                     return Ok(self.reading(target));
-                }
-                status => status,
-            },
+                };
+                shown = basis;
+                Some(status)
+            }
         };
         let Some(status) = status.map(|it| self.with_callers_ids(it)) else {
             return Ok(Decision::Allow);
         };
-        let (stat, statx) = (to_stat(&status), MaybeUninit::new(status));
-        let bytes = if layout == Layout::Stat { bytes_of(&stat) } else { bytes_of(&statx) };
+        let bytes = &in_layout(status, layout);
         self.call.tracee.write(buffer, bytes)?;
         let lasting = target.filter(|it| self.is_as_recorded(*it) && !self.record[it.id].is_busy());
-        let (call, answer) = (self.call.system_call(), Answer::Status(bytes));
+        let answer = Answer::Status(bytes);
         match (lasting, target, naming) {
             (Some(it), _, Naming::Path) => self.repeat_for_path(it.id, answer),
             (Some(it), ..) if it.kind == Some(FileKind::File) => {
-                if layout == Layout::Stat {
-                    self.scene.last_fstat.set(Some(call));
-                }
+                self.scene.last_fstats[layout as usize].set(Some(call));
                 if let Some(shown) = self.shown_to_stub(it.id) {
                     self.repeat_for_file(call, &shown, answer, Some(it.id));
                 }
@@ -91,19 +95,21 @@ impl Stop<'_> {
     }
 
     /// For an input that is opened to read. Most programs take the status of a file as soon as they
-    /// have opened it, and always by the same call.
+    /// have opened it, and each by the same call every time.
     pub(super) fn answer_open_ahead(&mut self, target: Target) {
         let Some(shown) = self.shown_to_stub(target.id) else { return };
         if self.may_repeat_open() {
             let device = makedev(shown.stx_dev_major, shown.stx_dev_minor);
             self.repeat_for_path(target.id, Answer::Opens((device, shown.stx_ino)));
         }
-        if let Some(fstat) = self.scene.last_fstat.get()
-            && let Some(status) =
-                self.named_status(target, Naming::Path, StatxFlags::empty(), &mut None)
-        {
-            let stat = to_stat(&self.with_callers_ids(status));
-            self.repeat_for_file(fstat, &shown, Answer::Status(bytes_of(&stat)), Some(target.id));
+        for layout in [Layout::Stat, Layout::Statx] {
+            if let Some(call) = self.scene.last_fstats[layout as usize].get()
+                && let Some((status, _)) =
+                    self.named_status(target, Naming::Path, mask_of(layout, call))
+            {
+                let bytes = in_layout(self.with_callers_ids(status), layout);
+                self.repeat_for_file(call, &shown, Answer::Status(&bytes), Some(target.id));
+            }
         }
     }
 
@@ -131,14 +137,13 @@ impl Stop<'_> {
         }
     }
 
-    /// `basis` is given the view's own status, if the answer follows from that.
+    /// With the view's own status, if the answer follows from that.
     fn named_status(
         &mut self,
         target: Target,
         naming: Naming,
         mask: StatxFlags,
-        basis: &mut Option<Statx>,
-    ) -> Option<Statx> {
+    ) -> Option<(Statx, Option<Statx>)> {
         target.found()?;
         let id = target.id;
         self.record.read(id, Read::Status);
@@ -152,7 +157,7 @@ impl Stop<'_> {
                 // The run may have added or removed another name of it.
                 tell(&mut status, self.record.as_live(id, now));
             }
-            return Some(status);
+            return Some((status, None));
         }
         let origin = node.origin().filter(|_| !is_as_shown);
         let (shown, mut status) = match naming {
@@ -167,17 +172,16 @@ impl Stop<'_> {
             if let Some(live) = node.live().filter(is_the_same) {
                 (status.stx_uid, status.stx_gid) = (live.owner, live.group);
             }
-            self.size_redirect(id, &mut status);
-            return Some(status);
+            return Some((self.as_redirect(id, self.as_in_live_dev(id, status)), None));
         }
-        *basis = Some(status);
+        let basis = Some(status);
         // A shadow has a second name for each of the run's sockets.
         if shown.kind == FileKind::Socket && origin.is_none() && !self.scene.has_namespaces {
             status.stx_nlink = status.stx_nlink.saturating_sub(1).max(1);
         }
         let device = self.live_folder_above(id).and_then(|it| self.record[it].live())?.device;
         self.scene.devices.borrow_mut().insert(shown.device, device);
-        let Some(origin) = origin else { return Some(self.on_device(status, device)) };
+        let Some(origin) = origin else { return Some((self.on_device(status, device), basis)) };
         let (now, live) = take(self.record[origin].path())?;
         self.record.compare(origin, Some(now));
         tell(&mut status, self.record.as_live(origin, shown));
@@ -189,7 +193,7 @@ impl Stop<'_> {
         if shown.is_folder() || !self.record.has_changed(origin, Some(Aspect::Content)) {
             status.stx_blocks = live.stx_blocks;
         }
-        Some(status)
+        Some((status, basis))
     }
 
     /// The view's own, with the live owner.
@@ -221,15 +225,6 @@ impl Stop<'_> {
 
     /// A file that has been removed stays on the device that the run was told of.
     fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
-        if self.nameless.as_ref().is_some_and(|it| self.scene.outputs.contains(it)) {
-            self.look_at_output(number, layout);
-            // Ours is in memory and has no name. The caller's is most likely one that its shell has made.
-            let (_, mut status) =
-                self.behind(number, mask).filter(|it| it.0.kind == FileKind::File)?;
-            let mode = libc::S_IFREG | 0o666 & !self.scene.stage.job.call.umask;
-            (status.stx_nlink, status.stx_mode) = (1, mode as u16);
-            return Some(status);
-        }
         let (shown, mut status) = self.behind(number, mask)?;
         if shown.is_folder() && shown.links == 0 && self.scene.sight.has_replaced_folders() {
             self.taint(Taint::Hole("it used a folder that has no path any more".to_owned()));
@@ -244,9 +239,21 @@ impl Stop<'_> {
         }
         let device = self.scene.devices.borrow().get(&shown.device).copied();
         let told = device.map(|device| self.on_device(status, device));
+        // A terminal loses its name when its master is closed.
+        if let Some(path) = self
+            .nameless
+            .as_deref()
+            .and_then(former_path)
+            .filter(|_| shown.kind == FileKind::Device)
+        {
+            return Some(with_terminals_owner(path, told.unwrap_or(status)));
+        }
         // Of a file that is the user's own, the view gets only the first two fields wrong.
         let user = (geteuid().as_raw(), getegid().as_raw());
-        if layout == Layout::Stat && shown.links == 0 && (shown.owner, shown.group) == user {
+        if layout == Layout::Stat
+            && (shown.kind, shown.links) == (FileKind::File, 0)
+            && (shown.owner, shown.group) == user
+        {
             let stat = to_stat(&told.unwrap_or(status));
             let identity = &bytes_of(&stat)[..std::mem::offset_of!(libc::stat, st_ino) + 8];
             self.repeat_for_file(self.call.system_call(), &status, Answer::Status(identity), None);
@@ -275,7 +282,14 @@ impl Stop<'_> {
         toolahead_fs::status(&link, AtFlags::empty(), mask).ok()
     }
 
-    fn on_device(&self, mut status: Statx, device: u64) -> Statx {
+    /// The same for a file that lies on no disk, so that its own inode may be a live file's.
+    pub(super) fn with_new_inode(&self, status: Statx, device: u64) -> Statx {
+        let mut status = self.on_device(status, device);
+        status.stx_ino |= 2 * FOREIGN_INODE;
+        status
+    }
+
+    pub(super) fn on_device(&self, mut status: Statx, device: u64) -> Statx {
         (status.stx_dev_major, status.stx_dev_minor) = (major(device), minor(device));
         status.stx_mask &= !StatxFlags::MNT_ID.bits();
         status.stx_ino |= if device == self.scene.upper_device { 0 } else { FOREIGN_INODE };
@@ -290,10 +304,7 @@ impl Stop<'_> {
     }
 
     pub(super) fn file_system(&mut self, at: PathArgument) -> nix::Result<Decision> {
-        let Some(target) = self.resolve(at)? else {
-            self.nameless.take().inspect(|it| self.use_output(it, false));
-            return Ok(Decision::Allow);
-        };
+        let Some(target) = self.resolve(at)? else { return Ok(Decision::Allow) };
         let class = self.record[target.id].class();
         let folder = self.live_folder_above(target.id);
         let folder = folder.filter(|_| target.found().is_some() && class != Class::Secret);
@@ -310,6 +321,20 @@ impl Stop<'_> {
         asked.and_then(Errno::result).map_err(|_| Errno::EIO)?;
         self.call.tracee.write(self.call.arguments[at.next()], bytes_of(&found))?;
         Ok(Decision::Return(Ok(0)))
+    }
+}
+
+fn mask_of(layout: Layout, call: SystemCall) -> StatxFlags {
+    match layout {
+        Layout::Stat => StatxFlags::empty(),
+        Layout::Statx => StatxFlags::from_bits_truncate(call.arguments[3] as u32),
+    }
+}
+
+fn in_layout(status: Statx, layout: Layout) -> Vec<u8> {
+    match layout {
+        Layout::Stat => bytes_of(&to_stat(&status)).to_vec(),
+        Layout::Statx => bytes_of(&MaybeUninit::new(status)).to_vec(),
     }
 }
 

@@ -40,6 +40,9 @@ impl Entry {
         let asks = |question| Operation::OnOutput(OutputCall::Ask(question, 0));
         match (self.operation, arguments[1] as i32) {
             (Operation::Fcntl, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => asks(Question::Save),
+            (Operation::Fcntl, libc::F_GET_SEALS | libc::F_ADD_SEALS) => {
+                Operation::OnOutput(OutputCall::Rewrite)
+            }
             (Operation::Fcntl, command) if OUTPUT_FCNTLS.contains(&command) => {
                 asks(Question::Flags)
             }
@@ -128,8 +131,9 @@ const F_SETOWN_EX: i32 = 15;
 
 /// They copy a descriptor, or tell what it is.
 #[rustfmt::skip]
-const OUTPUT_FCNTLS: [i32; 6] = [
+const OUTPUT_FCNTLS: [i32; 8] = [
     libc::F_DUPFD, libc::F_DUPFD_CLOEXEC, libc::F_GETFL, libc::F_SETFL, libc::F_GETPIPE_SZ, libc::F_SETPIPE_SZ,
+    libc::F_GET_SEALS, libc::F_ADD_SEALS,
 ];
 
 /// The commonest requests that change no file, or only one that is open for writing.

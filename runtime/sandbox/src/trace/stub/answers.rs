@@ -1,7 +1,8 @@
 //! The table of answers, from the tracer's side.
 //!
 //! An entry never changes and its room is never used again, so the stub reads it without a lock.
-//! When the table is full, or a key's slot is taken, that call just goes on coming to the tracer.
+//! When the table is full, a call just goes on coming to the tracer. Of two keys with one slot the
+//! later gets it, so that a call that is made once cannot shut out one that is made all the time.
 
 use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
@@ -107,7 +108,9 @@ impl Answers {
         let lengths = [key.len() as u16, data.len() as u16].map(u16::to_ne_bytes);
         let entry = [lengths.as_flattened(), &result.to_ne_bytes(), &key, data].concat();
         let slot = slot_of(&key);
-        if self.end + entry.len() > SIZE || self.memory.slot(slot).load(Ordering::Relaxed) != 0 {
+        let taken = self.memory.slot(slot).load(Ordering::Relaxed) as usize;
+        // A program without the stub asks the same again and again.
+        if self.end + entry.len() > SIZE || (taken != 0 && self.memory.holds(taken, &entry)) {
             return;
         }
         self.memory.write(self.end, &entry);
@@ -147,6 +150,12 @@ impl Shared {
         assert!(offset + bytes.len() <= SIZE);
         // SAFETY: the range lies in the mapping, and no reader looks at it before a slot leads there.
         unsafe { self.0.add(offset).as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
+        assert!(offset + bytes.len() <= SIZE);
+        // SAFETY: the range lies in the mapping past the slots, and only `write` changes that part.
+        unsafe { std::slice::from_raw_parts(self.0.add(offset).as_ptr(), bytes.len()) == bytes }
     }
 
     fn slot(&self, slot: u16) -> &AtomicU32 {

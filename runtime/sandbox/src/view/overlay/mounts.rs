@@ -24,17 +24,18 @@ use super::roots::{self, Root};
 use super::{loopback, served};
 use crate::confine::{DEVICES, Entrance};
 use crate::job::{Failure, Step};
+use crate::observe::devpts_option;
 use crate::secrets::Secrets;
 use crate::stage::Stage;
 use crate::surroundings::make_empty;
 
-const DEVICE_LINKS: [(&str, &str); 5] = [
+const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
-    ("/dev/ptmx", "pts/ptmx"),
 ];
+const PTMX: &str = "/dev/ptmx";
 /// What stands in for a secret. With no mode bits and no capabilities, nobody can read it.
 const FOLDER_MASK: &str = "/dev/.masked-folder";
 const FILE_MASK: &str = "/dev/.masked-file";
@@ -47,6 +48,8 @@ pub struct Mounts {
     workspace: PathBuf,
     /// Where process numbers start, so that `$$` makes names that differ between runs.
     first_pid: u32,
+    /// Of a new terminal, in octal.
+    terminal_mode: String,
 }
 
 impl Entrance for Mounts {
@@ -105,6 +108,7 @@ impl Mounts {
             view,
             workspace: job.workspace.clone(),
             first_pid: (std::process::id() + pid_max / 2) % pid_max,
+            terminal_mode: devpts_option("mode").unwrap_or_else(|| "600".to_owned()),
         }
     }
 
@@ -122,7 +126,7 @@ impl Mounts {
 
         let fuse = handle("/dev/fuse");
 
-        let mut writable: Vec<&Path> = mount_dev(&devices)?;
+        let mut writable: Vec<&Path> = mount_dev(&devices, &self.terminal_mode)?;
         let mut covered = Vec::new();
         for (index, (root, lower)) in self.roots.iter().zip(&lowers).enumerate() {
             let mut is_covered = root.cover.is_some_and(|cover| covered[cover]);
@@ -163,7 +167,8 @@ impl Mounts {
                 .step(format_args!("make {} writable", path.display()))?;
         }
         // They stay read-only as files, so that root cannot chmod the host's.
-        for path in devices.iter().map(|(path, _)| *path).chain(["/dev/pts"]) {
+        let ptmx = Some(PTMX).filter(|it| !Path::new(it).is_symlink());
+        for path in devices.iter().map(|(path, _)| *path).chain(["/dev/pts"]).chain(ptmx) {
             set_attributes(Path::new(path), 0, 0, libc::MOUNT_ATTR_NODEV)
                 .step(format_args!("open up {path}"))?;
         }
@@ -198,9 +203,13 @@ fn place(entry: &Foreseen) -> io::Result<()> {
 }
 
 /// A `/dev` of harmless devices only: root owns the disks, capabilities or not. Returns its writable mounts.
-fn mount_dev(devices: &[(&str, OwnedFd)]) -> Result<Vec<&'static Path>, Failure> {
+fn mount_dev(
+    devices: &[(&str, OwnedFd)],
+    terminal_mode: &str,
+) -> Result<Vec<&'static Path>, Failure> {
     // A container's is often too small for a browser.
     let shared = statvfs("/dev/shm").map_or(0, |live| live.blocks() * live.fragment_size());
+    let ptmx_link = fs::read_link(PTMX);
     mount_on("/dev", None, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=755"))
         .step("mount a private /dev")?;
     for (path, device) in devices {
@@ -222,8 +231,15 @@ fn mount_dev(devices: &[(&str, OwnedFd)]) -> Result<Vec<&'static Path>, Failure>
     mount_on("/dev/shm", None, Some("tmpfs"), MsFlags::MS_NOSUID, Some(&options))
         .step("mount a private /dev/shm")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
-    mount_on("/dev/pts", None, Some("devpts"), flags, Some("ptmxmode=0666,mode=0620"))
+    let options = format!("ptmxmode=0666,mode=0{terminal_mode}");
+    mount_on("/dev/pts", None, Some("devpts"), flags, Some(&options))
         .step("mount a private /dev/pts")?;
+    // A container has a link there, and a machine the device itself.
+    match ptmx_link {
+        Ok(target) => symlink(target, PTMX),
+        Err(_) => File::create(PTMX).and_then(|_| Ok(bind("/dev/pts/ptmx", Path::new(PTMX))?)),
+    }
+    .step(format_args!("create {PTMX}"))?;
     Ok(vec![Path::new("/dev/shm"), Path::new("/dev/pts")])
 }
 

@@ -1,0 +1,54 @@
+//! What the view has at the paths that the run has touched, of which the record knows too little.
+//!
+//! A build walks through its own folders thousands of times. Only a call that we see can take a
+//! file or folder away or change its mode, so one look holds until such a call.
+
+use std::fs;
+use std::path::PathBuf;
+
+use toolahead_model::{FileKind, Stamp};
+use toolahead_profiles::Class;
+use toolahead_record::{Aspect, NodeId, QuickMap, Write};
+
+use super::stop::Stop;
+
+/// Only the kind, the mode and the owner of each stamp are kept true.
+#[derive(Default)]
+pub struct Touched(QuickMap<NodeId, Stamp>);
+
+impl Touched {
+    /// Before the write is made, and again before it is recorded as done.
+    pub(super) fn forget(&mut self, write: Write) {
+        match write {
+            Write::Create(_) | Write::CreateFolder(_) | Write::CreateIn(_) | Write::Link { .. } => {
+            }
+            Write::Change(_, Aspect::Content | Aspect::Times | Aspect::Space) => {}
+            Write::Remove(id) => drop(self.0.remove(&id)),
+            // These reach what lies below the path, or the file's other names.
+            Write::Change(..) | Write::Rename { .. } | Write::Exchange(..) => self.0.clear(),
+        }
+    }
+}
+
+impl Stop<'_> {
+    /// What the run sees at the end of the walk so far, and where it leads if it is a link.
+    pub(super) fn look_in_view(&self, id: NodeId) -> (Option<Stamp>, Option<PathBuf>) {
+        let (node, mut touched) = (&self.record[id], self.scene.touched.borrow_mut());
+        if let Some(known) = touched.0.get(&id) {
+            return (Some(*known), None);
+        }
+        let located = self.scene.sight.locate(node.path());
+        let Some(stamp) = toolahead_fs::stamp(&located).ok().flatten() else { return (None, None) };
+        if stamp.kind == FileKind::Link {
+            return (Some(stamp), fs::read_link(&located).ok());
+        }
+        // Others may remove what is no input, and a write that is under way may be done by now.
+        if node.class() == Class::Exact
+            && matches!(stamp.kind, FileKind::File | FileKind::Directory)
+            && self.passed.iter().all(|it| self.record[*it].writes_in_flight() == 0)
+        {
+            touched.0.insert(id, stamp);
+        }
+        (Some(stamp), None)
+    }
+}
