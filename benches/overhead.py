@@ -5,6 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -37,7 +38,11 @@ def measure(quick: bool) -> Iterator[Row]:
             }
             yield added("A hook call", rounds, hooks, charted=True)
         yield shimmed_miss(ours, rounds)
-        yield sandbox_start(ours, rounds)
+    # Its command is repeated with no edit between, so a guess would take the spare.
+    with scratch_place() as place:
+        unguessing = replace(place, env={**place.env, "PREFETCH_MAX_EXPENSIVE": "0"})
+        with toolahead(unguessing) as ours:
+            yield sandbox_start(ours, rounds)
 
 
 def added(name: str, rounds: int, calls: dict[str, Callable[[], str]], charted: bool) -> Row:

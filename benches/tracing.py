@@ -5,7 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from contenders import BINARY, Daemon, Place, scratch_place, toolahead
@@ -14,6 +14,8 @@ from suites import CARGO, GO, MYPY, MYPY_STRICT, PYTEST, RIPGREP, TSC, VITEST, S
 
 # The most that each may take traced, against bare.
 SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, MYPY_STRICT: 1.3, GO: 1.3, CARGO: 1.3}
+# Optimised, so that it takes over 30 s.
+COLD_BUILD = replace(RIPGREP, command="cargo build --release")
 SHORT_LEAD = 0.3
 # Time for what follows a hit, which an agent's thinking gives: clearing up, and setting up the spare.
 PAUSE = 0.5
@@ -34,9 +36,10 @@ def prepare(quick: bool) -> None:
 
 
 def measure(quick: bool) -> Iterator[Row]:
-    for suite in SUITES:
-        yield slowdown(suite, 1 if quick else 9)
+    for suite, target in SUITES.items():
+        yield slowdown(suite, 1 if quick else 9, target)
     if not quick:
+        yield slowdown(RIPGREP, 9, SUITES[CARGO])
         yield cold_build()
     yield short_lead(10_000 if quick else 50_000, 2 if quick else 9)
 
@@ -87,10 +90,10 @@ def costs(suite: Suite, rounds: int, view: str) -> dict[str, list[Cost]]:
             return alternate(rounds, {OURS: ours, WITHOUT: partial(bare, suite, plain)})
 
 
-def slowdown(suite: Suite, rounds: int) -> Row:
+def slowdown(suite: Suite, rounds: int, target: float) -> Row:
     played = costs(suite, rounds, "overlay")
     walls = {name: [cost.wall for cost in each] for name, each in played.items()}
-    return bounded_ratio(f"A traced run of {suite}", walls, SUITES[suite])
+    return bounded_ratio(f"A traced run of {suite}", walls, target)
 
 
 def cold_build() -> Row:
@@ -98,13 +101,13 @@ def cold_build() -> Row:
         shutil.rmtree(place.workspace / "target", ignore_errors=True)
         return run().wall
 
-    copy = partial(scratch_place, copy_of=RIPGREP.folder())
+    copy = partial(scratch_place, copy_of=COLD_BUILD.folder())
     with copy() as plain, copy() as place, toolahead(place) as daemon:
-        daemon.allow(RIPGREP.command)
-        ours = partial(from_cold, place, partial(traced, RIPGREP, daemon))
-        without = partial(from_cold, plain, partial(bare, RIPGREP, plain))
+        daemon.allow(COLD_BUILD.command)
+        ours = partial(from_cold, place, partial(traced, COLD_BUILD, daemon))
+        without = partial(from_cold, plain, partial(bare, COLD_BUILD, plain))
         walls = alternate(5, {OURS: ours, WITHOUT: without})
-    return bounded_ratio(f"A traced cold build, by {RIPGREP}", walls, 1.05)
+    return bounded_ratio(f"A traced cold build, by {COLD_BUILD}", walls, 1.05)
 
 
 def short_lead(steps: int, rounds: int) -> Row:
