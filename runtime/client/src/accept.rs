@@ -10,28 +10,20 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
-use toolahead_model::{
-    Asked, Attribute, Call, Miss, Origin, Outlet, OutputFile, Prepared, Stamp, Stream, Streams,
-    Timestamp,
-};
+use toolahead_model::{Asked, Attribute, Call, Miss, Origin, Prepared, Stream, Streams, Timestamp};
 use toolahead_replay::{Failed, HeldLocks, Journals, Times, manifest};
 use toolahead_snapshot::Rights;
 use toolahead_store::{Door, Project};
 
 use crate::fifo::lock_within;
 use crate::link::PATIENCE;
+use crate::outputs;
 use crate::readers::{self, Shown, Unprinted};
 use crate::replay::Replay;
-use crate::surroundings::{
-    has_earlier_output, is_output_locked, outlets, output_file, output_stamps,
-};
 
 /// How long a commit may make no progress before its client counts as stopped. A busy machine holds
 /// one up for a while, and a command that does not wait runs on top of half of its own effects.
 const STANDSTILL: Duration = Duration::from_secs(5);
-
-/// A run is told that the file which takes its output is new. Within this, its mtime is the time of day.
-const FRESH: i128 = 60 * Timestamp::SECOND;
 
 /// Who claims a result.
 pub struct Caller<'a> {
@@ -90,7 +82,7 @@ impl Caller<'_> {
         if prepared.asked.terminal && is_shell && File::open("/dev/tty").is_ok() {
             return Err(Miss::CallDiffers("having a terminal, which the command opens".to_owned()));
         }
-        self.check_outlets(&prepared)?;
+        outputs::check(&prepared, self.call, self.origin)?;
         let old_folder = prepared.asked.old_folder.as_ref();
         if old_folder.is_some_and(|it| self.call.env.get("OLDPWD") != Some(it)) {
             return Err(Miss::CallDiffers("OLDPWD, to which the command goes".to_owned()));
@@ -104,32 +96,6 @@ impl Caller<'_> {
         toolahead_snapshot::validate(&prepared.inputs, prepared.snapshot_hash, self.rights)?;
         let folder = manifest.parent().unwrap_or(manifest).to_owned();
         Ok(Validated { prepared, caller: self, folder, claimed, replay, _locks: (turn, locks) })
-    }
-
-    /// What the run has learned of its stdout and stderr must hold for ours.
-    fn check_outlets(&self, Prepared { asked, inputs, .. }: &Prepared) -> Result<(), Miss> {
-        let (ours, files) = match self.origin == Origin::Shell {
-            true => (outlets(), output_stamps()),
-            false => ([Some(Outlet::Pipe); 2], [None; 2]),
-        };
-        let is_input = |file: &Stamp| {
-            inputs
-                .iter()
-                .filter_map(|it| it.seen.stamp())
-                .any(|it| it.identity() == file.identity())
-        };
-        let is_as_told = |told: &OutputFile, file: Stamp| {
-            *told == output_file(file) && toolahead_fs::now().0 - file.mtime.0 < FRESH
-        };
-        let mut told = asked.output_files.iter().zip(files);
-        let differs = asked.outlets.is_some_and(|theirs| theirs.map(Some) != ours)
-            || told.any(|(told, file)| told.as_ref().is_some_and(|told| !file.is_some_and(|it| is_as_told(told, it))))
-            || asked.output_position && has_earlier_output()
-            || asked.locks_output && is_output_locked()
-            // In a real run it would grow.
-            || files.iter().flatten().any(is_input)
-            || !asked.redirects.iter().all(|it| self.call.surroundings.foreseen.contains(it));
-        if differs { Err(Miss::CallDiffers(Outlet::IN_WORDS.to_owned())) } else { Ok(()) }
     }
 }
 

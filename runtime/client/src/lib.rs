@@ -9,6 +9,7 @@ mod daemon;
 mod fifo;
 mod link;
 mod normal;
+mod outputs;
 mod pipeline;
 mod readers;
 pub mod reads;

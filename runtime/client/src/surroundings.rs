@@ -98,24 +98,6 @@ pub(crate) fn is_null(stream: impl AsFd) -> bool {
     matches!((fstat(stream), stat("/dev/null")), (Ok(it), Ok(null)) if it.st_rdev == null.st_rdev)
 }
 
-/// Whether a file that takes our output holds some already, or has held some.
-pub(crate) fn has_earlier_output() -> bool {
-    let is_used = |stream: &dyn AsFd, stamp: Option<Stamp>| {
-        stamp.is_some_and(|it| it.size > 0 || rustix::fs::tell(stream) != Ok(0))
-    };
-    let [stdout, stderr] = output_stamps();
-    is_used(&io::stdout(), stdout) || is_used(&io::stderr(), stderr)
-}
-
-/// Whether another process has a record lock on our stdout or our stderr.
-pub(crate) fn is_output_locked() -> bool {
-    let is_locked = |stream: &dyn AsFd| {
-        let whole = rustix::process::Flock::from(rustix::process::FlockType::WriteLock);
-        rustix::process::fcntl_getlk(stream, &whole).is_ok_and(|holder| holder.is_some())
-    };
-    is_locked(&io::stdout()) || is_locked(&io::stderr())
-}
-
 /// Of our stdout and our stderr, where they are files.
 pub(crate) fn output_stamps() -> [Option<Stamp>; 2] {
     [toolahead_fs::stamp_of(io::stdout()), toolahead_fs::stamp_of(io::stderr())]
