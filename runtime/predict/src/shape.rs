@@ -15,6 +15,11 @@ pub(crate) fn is_selector(word: &str) -> bool {
     word.split('=').next().is_some_and(|option| SELECTORS.contains(&option))
 }
 
+/// How many words a recorded check has before its program.
+pub(crate) fn assignments(argv: &[String]) -> usize {
+    argv.iter().take_while(|word| word.contains('=')).count()
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
     pub kind: Option<Kind>,
@@ -29,8 +34,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     fn of(Check { dir, argv }: &Check) -> Self {
-        // A recorded check begins with its assignments.
-        let program = argv.iter().take_while(|word| word.contains('=')).count();
+        let program = assignments(argv);
         let (mut form, mut places) = (DefaultHasher::new(), Vec::new());
         dir.hash(&mut form);
         for (place, word) in argv.iter().enumerate() {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use toolahead_model::Check;
 
-use crate::edited::{Edited, split, subject};
+use crate::edited::{Edited, named_path, split, subject};
 use crate::shape::is_selector;
 
 const MOST_TEMPLATES: usize = 16;
@@ -81,7 +81,7 @@ impl Template {
         let (then, now) = (self.edited.below(dir)?, edited.below(dir)?);
         let same_role = edited.is_test() == self.edited.is_test();
         let (place, word) = argv.iter().enumerate().skip(1).find_map(|(place, word)| {
-            let named = word.trim_start_matches("./").trim_end_matches(['.', '/']);
+            let named = named_path(word);
             let (folder, name) = split(named);
             let new = if named.is_empty() || word.starts_with('-') || word.contains("::") {
                 return None;

@@ -6,6 +6,7 @@ use toolahead_model::Check;
 use toolahead_policy::family;
 
 use super::Step;
+use crate::shape::assignments;
 
 /// The traced runs of `docs/benchmarks.md`. These tools are also known to hit.
 pub const MEASURED: [(&str, f64); 6] = [
@@ -44,9 +45,7 @@ fn measured(program: &str) -> Option<f64> {
 }
 
 fn program(check: &Check) -> &'static str {
-    // A recorded check begins with its assignments.
-    let words = check.argv.iter().map(String::as_str).skip_while(|word| word.contains('='));
-    family::of(&words.collect::<Vec<_>>()).map_or("other", |family| family.program)
+    family::of(&check.argv[assignments(&check.argv)..]).map_or("other", |family| family.program)
 }
 
 /// Adds the seconds of the checks whose tools are taken to hit, though none of them was measured.
