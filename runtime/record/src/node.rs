@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use toolahead_model::{FileKind, Input, Listing, Seen, Stamp};
+use toolahead_model::{FileKind, Input, Listing, Seen, Stamp, Timestamp};
 use toolahead_profiles::{Class, HelperPath};
 
 use crate::QuickMap;
@@ -76,6 +76,12 @@ impl Node {
     /// The live folder's entries, once the run has listed it.
     pub fn listing(&self) -> Option<&Listing> {
         self.input.seen.listing()
+    }
+
+    /// The ctime of the live folder, for as long as which its listing holds.
+    pub fn listed_as_of(&self) -> Option<Timestamp> {
+        let Seen::Present { folder: Some(folder), .. } = &self.input.seen else { return None };
+        folder.as_of.filter(|_| folder.listing.is_some())
     }
 
     pub fn live_target(&self) -> Option<&Path> {

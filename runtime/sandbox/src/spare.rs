@@ -58,9 +58,14 @@ impl Footing {
     }
 
     /// Waits at the gate, and says whether the run has begun. `meanwhile` is called as soon as that
-    /// is likely.
+    /// is likely, and `at_last` just before.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn holds_when_wanted(&self, stage: &Stage, meanwhile: impl FnOnce()) -> bool {
+    pub fn holds_when_wanted(
+        &self,
+        stage: &Stage,
+        meanwhile: impl FnOnce(),
+        at_last: impl FnOnce(),
+    ) -> bool {
         if !stage.gate.opens_before_a_change_of(&self.mounts) {
             return false;
         }
@@ -71,9 +76,10 @@ impl Footing {
             let _ = std::fs::remove_file(lookups_in(&stage.job.runtime_dir));
             return false;
         }
-        changed_input(&self.paths, &[]).is_none()
-            && Blueprint::of(stage.job) == self.blueprint
-            && !stage.findings.verdicts().cut_short
-            && stage.clock.set(toolahead_fs::now()).is_ok()
+        if changed_input(&self.paths, &[]).is_some() || Blueprint::of(stage.job) != self.blueprint {
+            return false;
+        }
+        at_last();
+        !stage.findings.verdicts().cut_short && stage.clock.set(toolahead_fs::now()).is_ok()
     }
 }

@@ -25,7 +25,7 @@ folder, before = os.getcwd(), waits()
 for number in [*range(10)] * 100:
     there, absent = f'{folder}/d/{number}', f'{folder}/d/no{number}'
     os.stat(there), ask(lambda: os.readlink(there)), ask(lambda: os.stat(absent))
-    ask(lambda: os.open(absent, 0)), os.access(absent, os.R_OK)
+    ask(lambda: os.stat(f'{there}/x')), ask(lambda: os.open(absent, 0)), os.access(absent, os.R_OK)
     assert os.readlink(f'{folder}/d/link{number}') == str(number)
 assert waits() - before < 500";
     replays(
@@ -45,8 +45,13 @@ for number in [*range(10)] * 100:
     file = os.open(f'{folder}/{number}', 0)
     assert os.access(f'{folder}/{number}', os.R_OK) and not libc.statx(file, b'', 0x1000, 0x7ff, buffer)
     os.close(file), os.fstat(written[number])
+    assert os.listdir(f'{folder}/d/{number}') == ['a']
 assert waits() - before < 500";
-    replays(host, "seq 0 9 | xargs touch", &python(&format!("{LOOK}{script}")));
+    replays(
+        host,
+        "for n in $(seq 0 9); do mkdir -p d/$n; touch $n d/$n/a; done",
+        &python(&format!("{LOOK}{script}")),
+    );
 }
 
 on_hosts!(opens [overlay_user, overlay] [] so_do_opens_and_the_status_of_open_files);
@@ -64,7 +69,7 @@ fn the_status_of_an_open_file_follows_plain_writes(host: &Host) {
 fn answers_follow_the_writes_of_any_process(host: &Host) {
     let script = "for change in ['echo 1 > d/new', 'echo more >> d/a', 'chmod 600 d/b', 'mkdir d/sub', 'rm d/c',
         'ln -s a d/c', 'ln -sfn e l', 'ln d/b d/second', 'mv d old', 'mv e d', 'rm -r d', 'ln -s old d']:
-    look('l', 'd', 'd/a', 'd/b', 'd/c', 'd/new', 'd/sub/x', 'l/a', 'e/a', 'old/a')
+    look('l', 'd', 'd/a', 'd/b', 'd/c', 'd/new', 'd/sub/x', 'd/c/x', 'l/a', 'e/a', 'old/a')
     subprocess.run(change, shell=True, check=True)
 look('l', 'd', 'd/a', 'l/a')";
     let setup = "mkdir d e; echo 1 | tee d/a d/b d/c; echo 12345 > e/a; ln -s d l";
@@ -152,7 +157,8 @@ int main(void) {
 
 /// The signals land all over the stub, and with relative paths, in the wait for the tracer.
 fn a_signal_at_any_instruction_changes_no_answer(host: &Host) {
-    let source = r#"#include <errno.h>
+    let source = r#"#include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -185,11 +191,15 @@ int main(int count, char **paths) {
             if (open(paths[2], O_RDONLY) != -1 || errno != ENOENT) return 3;
             if (!keeps_registers(paths[1], &named)) return 4;
             if (open(paths[1], O_RDONLY) != file + 1 || close(file + 1)) return 5;
+            DIR *folder = opendir(paths[3]);
+            int entries = 0;
+            while (readdir(folder)) entries++;
+            if (entries != 3 || closedir(folder)) return 6;
         }
     }
 }"#;
-    let setup = format!("echo 1 > a; echo '{source}' | cc -x c -o storm -");
-    replays(host, &setup, "./storm $PWD/a $PWD/absent && ./storm a absent");
+    let setup = format!("mkdir d; echo 1 | tee d/a > a; echo '{source}' | cc -x c -o storm -");
+    replays(host, &setup, "./storm $PWD/a $PWD/absent $PWD/d && ./storm a absent d");
 }
 
 fn locking_all_memory_fits_the_usual_limit(host: &Host) {

@@ -108,20 +108,42 @@ test -s $f && cat $f; done; true";
 }
 
 /// A call that comes to the tracer makes its thread wait, which the kernel counts.
-fn first_looks_at_installed_files_stay_in_the_process(host: &Host) {
+fn first_looks_stay_in_the_process(host: &Host) {
     let script = "import os, resource, subprocess
 def waits(): return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-folder, before = os.path.abspath('node_modules'), waits()
+folder, before = os.path.abspath('FOLDER'), waits()
 print(sum(os.path.exists(f'{folder}/{number}') for number in range(400)))
-assert waits() - before < 100 or not os.path.exists('again')
+print(sum(len(os.listdir(f'{folder}/{number}')) for number in range(1, 101)))
+assert waits() - before < 200 or not os.path.exists('again')
 subprocess.run('$GATE', shell=True)";
+    for folder in ["node_modules", "src"] {
+        differential(&unwatched(host), |play| {
+            let setup = format!("mkdir {folder}; cd {folder}; seq 200 | xargs mkdir");
+            prepare(play, &setup, &python(&script.replace("FOLDER", folder)));
+            hits_again(play, T, |play| play.write("again", ""), true);
+        });
+    }
+}
+
+fn what_the_last_run_looked_up_in_the_workspace_is_edited(host: &Host) {
+    let setup = "mkdir d e; echo 1 | tee a b d/a e/a; ln -s d l";
+    let script = "for f in a b c a/x d/a d/b e/a l/a; do stat -c '%F %s' $PWD/$f 2>&1; cat $PWD/$f 2>&1; done
+ls $PWD/d $PWD/e $PWD/l/ 2>&1";
+    let edits =
+        "echo 22 > b; echo 3 | tee c d/b; rm -r a e; mkdir a; mv c a/x; echo > e; ln -sfn a l";
+    after(host, setup, script, edits, true);
+}
+
+fn a_file_that_is_no_longer_read_has_become_a_secret(host: &Host) {
     differential(&unwatched(host), |play| {
-        prepare(
-            play,
-            "mkdir node_modules; cd node_modules; seq 200 | xargs touch",
-            &python(script),
-        );
-        hits_again(play, T, |play| play.write("again", ""), true);
+        let script = "test -e done || cat $PWD/a $PWD/./a $PWD//a";
+        prepare(play, "echo 1 | tee ~/.netrc > a", script);
+        play.ahead(T);
+        play.hit(T);
+        play.with_toolahead(|play| _ = spare(play));
+        play.sh("touch done; ln -sf ~/.netrc a");
+        play.ahead(T);
+        play.hit(T);
     });
 }
 
@@ -194,7 +216,9 @@ on_hosts!(overlay [overlay_user, overlay] []
     a_guess_takes_it,
     its_command_is_no_older_than_its_run,
     what_was_looked_up_beforehand_has_changed,
-    first_looks_at_installed_files_stay_in_the_process,
+    first_looks_stay_in_the_process,
+    what_the_last_run_looked_up_in_the_workspace_is_edited,
+    a_file_that_is_no_longer_read_has_become_a_secret,
     a_folder_is_changed_but_for_its_mtime,
     the_top_of_an_overlay_has_its_present_times,
     a_path_that_is_no_longer_read_costs_one_miss,

@@ -89,6 +89,21 @@ fn an_absent_file_that_comes_and_goes_around_a_read(host: &Host) {
     });
 }
 
+/// The stub may make the second listing. A write below a folder gives it the times of a copy.
+fn a_name_that_comes_and_goes_around_a_second_listing(host: &Host) {
+    for (folder, write) in [("d", ":"), (".", ":"), ("d", "echo > d/e/deep")] {
+        differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
+            let list = format!("echo $PWD/{folder}/pass*");
+            prepare(play, "mkdir -p d/e", &format!("{write}; {list}; {list}; $GATE; {list}"));
+            play.ahead_to_gate(T);
+            play.sh(&format!("touch {folder}/passing"));
+            play.settle();
+            play.sh(&format!("rm {folder}/passing"));
+            assert!(!play.miss(T).out().contains("passing"));
+        });
+    }
+}
+
 /// A view may still show what was there when the run began.
 fn a_file_edited_before_the_run_first_reads_it(host: &Host) {
     for (change, hits) in [
@@ -264,6 +279,7 @@ on_every_host!(
     a_parent_moved_away_and_back_around_a_read,
     a_parent_swapped_and_back_around_a_read,
     an_absent_file_that_comes_and_goes_around_a_read,
+    a_name_that_comes_and_goes_around_a_second_listing,
     a_file_edited_before_the_run_first_reads_it,
     an_output_edited_during_the_run,
     an_unread_edit_leaves_the_run_alive,

@@ -59,9 +59,9 @@ pub fn confine(
     trace::listen(&notifications, tracer).step("hand the listener to the tracer")?;
     if job.host.view == ViewKind::Shadow {
         let traps = filter::compile_traps(table)?;
-        seccompiler::apply_filter(&traps).step("apply the seccomp filter")?;
+        trace::install_filter(&traps, 0).step("apply the seccomp filter")?;
     }
-    seccompiler::apply_filter(&filter).step("apply the seccomp filter")
+    trace::install_filter(&filter, 0).map(drop).step("apply the seccomp filter")
 }
 
 /// What the command would have inherited from its caller.

@@ -59,7 +59,7 @@ pub fn notify_instead(mut program: BpfProgram) -> BpfProgram {
 }
 
 /// Lets the stub's own calls pass `program`: an `fstat`, and if `has_namespaces`, a lock that does not
-/// wait and an open to read. In a shadow those would reach live files.
+/// wait, a listing and an open to read. In a shadow those would reach live files.
 pub fn open_to_the_stub(program: BpfProgram, has_namespaces: bool) -> BpfProgram {
     use std::mem::offset_of;
 
@@ -77,12 +77,13 @@ pub fn open_to_the_stub(program: BpfProgram, has_namespaces: bool) -> BpfProgram
         ];
         tests.into_iter().chain(argument).collect::<Vec<_>>()
     };
-    let mut calls = vec![call(libc::SYS_fstat, Stub::own_calls(), None)];
+    let mut calls = vec![call(libc::SYS_fstat, Stub::own_fstats(), None)];
     if has_namespaces {
         let locks = equals(arguments + 8, libc::F_SETLK as u32);
-        calls.push(call(libc::SYS_fcntl, Stub::own_calls(), Some(locks)));
+        calls.push(call(libc::SYS_fcntl, Stub::passed_calls(), Some(locks)));
+        calls.push(call(libc::SYS_getdents64, Stub::passed_calls(), None));
         let reads = (arguments + 16, WRITING_FLAGS as u32, 0);
-        calls.push(call(libc::SYS_openat, Stub::own_opens(), Some(reads)));
+        calls.push(call(libc::SYS_openat, Stub::passed_calls(), Some(reads)));
     }
     let mut steps = Vec::new();
     for tests in calls {

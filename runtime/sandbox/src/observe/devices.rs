@@ -1,5 +1,6 @@
 //! The status of what lies below /dev. A run in namespaces has file systems of its own there.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use procfs::process::Process;
@@ -30,10 +31,8 @@ impl Stop<'_> {
                 status
             }
             None => {
-                let folder = self.record[node.parent()]
-                    .path()
-                    .ancestors()
-                    .find_map(|it| toolahead_fs::stamp(it).ok()?);
+                let folder = self.live_folder_above(node.parent());
+                let folder = folder.and_then(|it| self.record[it].live());
                 let Some(device) = folder.map(|it| it.device) else { return shown };
                 let own = makedev(shown.stx_dev_major, shown.stx_dev_minor);
                 if node.live().is_some_and(|it| it.device == own) {
@@ -49,7 +48,8 @@ impl Stop<'_> {
 /// A user's namespace maps no other owner or group, so our `devpts` cannot be given the live ones.
 pub(super) fn with_terminals_owner(path: &Path, mut status: Statx) -> Statx {
     if path.parent() == Some(Path::new(DEVPTS)) {
-        let id = |name| devpts_option(name)?.parse().ok();
+        let options = devpts_options();
+        let id = |name| options.get(name)?.as_ref()?.parse().ok();
         status.stx_uid = id("uid").unwrap_or(status.stx_uid);
         status.stx_gid = id("gid").unwrap_or(status.stx_gid);
     }
@@ -57,8 +57,8 @@ pub(super) fn with_terminals_owner(path: &Path, mut status: Statx) -> Statx {
 }
 
 /// Of the live `devpts`.
-pub fn devpts_option(name: &str) -> Option<String> {
-    let mounts = Process::myself().and_then(|it| it.mountinfo()).ok()?;
-    let mut devpts = mounts.into_iter().rfind(|it| it.mount_point == Path::new(DEVPTS))?;
-    devpts.super_options.remove(name)?
+pub fn devpts_options() -> HashMap<String, Option<String>> {
+    let mut mounts = Process::myself().and_then(|it| it.mountinfo()).into_iter().flatten();
+    let devpts = mounts.rfind(|it| it.mount_point == Path::new(DEVPTS));
+    devpts.map(|it| it.super_options).unwrap_or_default()
 }

@@ -74,6 +74,7 @@ impl Stop<'_> {
         }
         let has_moved = self.record[id].origin().is_some_and(|origin| origin != id);
         if !has_moved && !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
+            self.shown_to_stub(id).inspect(|shown| self.answer_listing_ahead(id, shown));
             return Ok(Decision::Allow);
         }
         let (offset, mut listings) = (self.offset()?, self.scene.listings.borrow_mut());

@@ -1,4 +1,4 @@
-//! What a run looks up in its toolchain, which the next run of its check will look up again.
+//! What a run looks up, which the next run of its check will look up again.
 //!
 //! A spare makes those calls beforehand, in the command's place. So the paths are recorded and the
 //! stub has its answers by the time they are wanted. A call too many only adds an input.
@@ -14,12 +14,18 @@ use toolahead_model::{FileKind, Location, wire};
 use toolahead_profiles::{Class, Mark};
 use toolahead_record::{NodeId, QuickMap, Read, Record};
 
-use super::scene::Scene;
+use super::scene::{Fstats, Scene};
 use super::stop::{Stop, Walk};
+use crate::findings::Findings;
 use crate::folder::lookups_in;
 use crate::trace::{Lane, Shape, Stopped, SystemCall, Table, Tracee};
 
 const MOST_LOOKUPS: usize = 20_000;
+/// They hold up the command's start, by some 10 µs each.
+const MOST_AT_THE_GATE: usize = 4000;
+/// We never learn that the stub has used an answer. So each run leaves out one in this many of
+/// those at the gate, and the ones that are still wanted come back.
+const LEFT_OUT: usize = 16;
 
 /// A call with an absolute path, less its addresses.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,13 +42,20 @@ pub struct Lookups(QuickMap<Lookup, NodeId>);
 /// As the file holds them.
 #[derive(Default, Serialize, Deserialize)]
 pub struct EarlierLookups {
-    lookups: Vec<Lookup>,
-    /// The numbers and the arguments of the calls by which it took the status of open files.
-    fstats: [Option<(u64, [u64; 6])>; 2],
-    /// The folders among them that it listed.
-    listed: Vec<Location>,
+    /// Those of settled paths, which a spare makes as soon as it is set up.
+    early: Batch,
+    /// The others wait for the gate, since the agent may yet change them.
+    late: Batch,
+    fstats: Fstats,
     /// Those that were patched for the stub.
     libraries: Vec<Location>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Batch {
+    lookups: Vec<Lookup>,
+    /// The folders among them that it listed.
+    listed: Vec<Location>,
 }
 
 impl Lookups {
@@ -66,21 +79,26 @@ impl Lookups {
 
     pub fn save(self, scene: &Scene) -> io::Result<()> {
         let record = &scene.stage.findings.record();
-        let settled = self.0.into_iter().filter(|(_, id)| is_settled(record, *id));
-        let (lookups, ids): (_, BTreeSet<NodeId>) = settled.unzip();
-        let listed = ids.into_iter().filter(|id| record.is_listed(*id));
-        let listed = listed.map(|id| Location(record[id].path().to_owned())).collect();
-        let fstats =
-            scene.last_fstats.each_ref().map(|call| call.get().map(|it| (it.number, it.arguments)));
+        let (early, late): (Vec<_>, Vec<_>) = (self.0.into_iter())
+            .filter(|(_, id)| is_ordinary(record, *id))
+            .partition(|(_, id)| is_settled(record, *id));
+        let turn = std::process::id() as usize;
+        let late = (turn..).zip(late).filter(|(turn, _)| turn % LEFT_OUT != 0).map(|it| it.1);
         let libraries = scene.stub.iter().flat_map(|stub| stub.libraries.borrow().paths());
         let earlier = EarlierLookups {
-            lookups,
-            fstats,
-            listed,
+            early: Batch::of(early, record),
+            late: Batch::of(late.take(MOST_AT_THE_GATE), record),
+            fstats: scene.fstats.take(),
             libraries: libraries.map(Location).collect(),
         };
         fs::write(lookups_in(scene.stage.run_folder()), wire::encode(&earlier)?)
     }
+}
+
+/// Whether it is an input, and the same to whoever names it.
+fn is_ordinary(record: &Record, id: NodeId) -> bool {
+    matches!(record[id].class(), Class::ReadOnly | Class::Exact)
+        && record.lineage(id).all(|it| record[it].helper_path().is_none())
 }
 
 /// Whether neither the agent nor the next run is likely to change it.
@@ -91,41 +109,41 @@ fn is_settled(record: &Record, id: NodeId) -> bool {
     !node.is_touched()
         && !node.is_busy()
         && !is_undated
-        && record.lineage(id).all(|it| record[it].helper_path().is_none())
-        && match node.class() {
-            Class::ReadOnly => true,
-            Class::Exact => {
-                !unsettled.any(|it| node.path().starts_with(it))
-                    || record.classes.has(Mark::Installed, node.path())
-            }
-            _ => false,
-        }
+        && (node.class() == Class::ReadOnly
+            || !unsettled.any(|it| node.path().starts_with(it))
+            || record.classes.has(Mark::Installed, node.path()))
 }
 
 impl EarlierLookups {
-    /// Gives the scene what is no call. Without the file a run is only slower.
-    pub fn load_into(scene: &Scene) -> Self {
+    /// Gives the scene what is no call, and returns the early ones and the late. Without the file a
+    /// run is only slower.
+    pub fn load_into(scene: &Scene) -> (Batch, Batch) {
         let bytes = fs::read(lookups_in(&scene.stage.job.runtime_dir));
-        let mut earlier: Self =
-            bytes.and_then(|it| wire::receive(&mut &it[..])).unwrap_or_default();
-        for (last, call) in scene.last_fstats.iter().zip(earlier.fstats) {
-            last.set(call.map(|(number, arguments)| SystemCall { number, arguments }));
-        }
-        for Location(folder) in earlier.listed.drain(..) {
-            let mut record = scene.stage.findings.record();
-            let id = record.at(&folder);
-            record.read(id, Read::Entries);
-        }
+        let earlier: Self = bytes.and_then(|it| wire::receive(&mut &it[..])).unwrap_or_default();
+        scene.fstats.replace(earlier.fstats);
         if let Some(stub) = &scene.stub {
-            for Location(library) in earlier.libraries.drain(..) {
+            for Location(library) in earlier.libraries {
                 stub.libraries.borrow_mut().plan_ahead(library, scene.stage.findings);
             }
         }
-        earlier
+        (earlier.early, earlier.late)
+    }
+}
+
+impl Batch {
+    fn of(lookups: impl IntoIterator<Item = (Lookup, NodeId)>, record: &Record) -> Self {
+        let (lookups, ids): (_, BTreeSet<NodeId>) = lookups.into_iter().unzip();
+        let listed = ids.into_iter().filter(|id| record.is_listed(*id));
+        Self { lookups, listed: listed.map(|id| Location(record[id].path().to_owned())).collect() }
     }
 
     /// Has `decide` see each as a call of this very process.
-    pub fn make_again(self, table: &Table, mut decide: impl FnMut(&Stopped)) {
+    pub fn make_again(self, findings: &Findings, table: &Table, mut decide: impl FnMut(&Stopped)) {
+        for Location(folder) in self.listed {
+            let mut record = findings.record();
+            let id = record.at(&folder);
+            record.read(id, Read::Entries);
+        }
         let mut status = [0u8; size_of::<Statx>()];
         for Lookup { number, arguments, mut path } in self.lookups {
             let Some(entry) = table.get(number) else { continue };

@@ -3,6 +3,7 @@
 //! The live state of each path is recorded before the kernel looks at it. A call stops a second
 //! time only where its result may show the sandbox's hand.
 
+mod ahead;
 mod control;
 mod devices;
 mod helpers;
@@ -29,7 +30,7 @@ mod sweeps;
 mod touched;
 mod writes;
 
-pub use devices::devpts_option;
+pub use devices::devpts_options;
 pub use interpreter::interpreter_of;
 pub use observer::Observer;
 pub use owner::{Owner, held_by, owner_of};

@@ -9,7 +9,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use toolahead_model::{Attribute, Sockets, Taint};
 use toolahead_record::{QuickMap, Write};
 
-use super::lookups::{EarlierLookups, Lookups};
+use super::lookups::{Batch, EarlierLookups, Lookups};
 use super::network::Network;
 use super::scene::Scene;
 use super::stop::{Decision, Pending, Stop};
@@ -22,6 +22,7 @@ pub struct Observer<'a> {
     network: Network,
     /// `None` where no spare would use them.
     lookups: Option<Lookups>,
+    at_the_gate: Batch,
     pending: QuickMap<Tracee, (Stopped, Pending)>,
 }
 
@@ -29,7 +30,13 @@ impl<'a> Observer<'a> {
     pub fn new(scene: Scene<'a>) -> Self {
         let network = Network::new(&scene.stage.job.host);
         let lookups = scene.stage.job.may_have_spare().then(Lookups::default);
-        Self { scene, network, lookups, pending: QuickMap::default() }
+        Self {
+            scene,
+            network,
+            lookups,
+            at_the_gate: Batch::default(),
+            pending: QuickMap::default(),
+        }
     }
 
     pub fn finish(self) -> Sockets {
@@ -121,8 +128,14 @@ impl<'a> Observer<'a> {
 
 impl Handler for Observer<'_> {
     fn prepare(&mut self, table: &Table) {
-        let earlier = EarlierLookups::load_into(&self.scene);
-        earlier.make_again(table, |call| drop(self.decide(call)));
+        let early;
+        (early, self.at_the_gate) = EarlierLookups::load_into(&self.scene);
+        early.make_again(self.scene.stage.findings, table, |call| drop(self.decide(call)));
+    }
+
+    fn begin(&mut self, table: &Table) {
+        let late = std::mem::take(&mut self.at_the_gate);
+        late.make_again(self.scene.stage.findings, table, |call| drop(self.decide(call)));
     }
 
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply> {

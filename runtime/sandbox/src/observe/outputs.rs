@@ -76,18 +76,15 @@ impl Stop<'_> {
         }
     }
 
-    /// Whether an `fstat` of `descriptor`, which takes the run's output, tells the program nothing.
-    pub(super) fn only_sets_up_stream(&mut self, descriptor: i32) -> bool {
-        self.is_accounted_for(descriptor, Question::Status)
-    }
-
     /// For `output` as /proc names it, if that is a file. Ours is in memory and has no name.
+    /// `fstat` is the descriptor if the call is that one, by which programs set up their streams.
     pub(super) fn status_of_output(
         &mut self,
         output: &Path,
-        is_accounted_for: bool,
+        fstat: Option<i32>,
         mask: StatxFlags,
     ) -> Option<Statx> {
+        let is_accounted_for = fstat.is_some_and(|it| self.is_accounted_for(it, Question::Status));
         if !is_accounted_for {
             self.depend_on_size_of_output();
         }

@@ -170,10 +170,7 @@ impl Stop<'_> {
                 } else {
                     if target.touched {
                         self.check_holes(id);
-                    } else if (is_first || self.may_repeat_open())
-                        && self.is_as_recorded(target)
-                        && !(self.scene.is_root && target.guarded)
-                    {
+                    } else if is_first || self.may_repeat_open() {
                         self.answer_open_ahead(target);
                     }
                     self.reading(target)
@@ -181,12 +178,7 @@ impl Stop<'_> {
             }
             // As `opendir` does, which goes on to take its status.
             Some(FileKind::Directory) if !writes && flags & OPENDIR == OPENDIR => {
-                if self.may_repeat_open()
-                    && self.is_as_recorded(target)
-                    && !self.record[id].is_busy()
-                    && !self.record[id].is_apart()
-                    && !(self.scene.is_root && target.guarded)
-                {
+                if self.may_repeat_open() && !self.record[id].is_apart() {
                     self.answer_open_ahead(target);
                 }
                 self.reading(target)

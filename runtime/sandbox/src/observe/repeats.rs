@@ -9,7 +9,7 @@ use toolahead_profiles::Class;
 use toolahead_record::{NodeId, Write};
 
 use super::status::{bytes_of, to_stat};
-use super::stop::Stop;
+use super::stop::{Stop, Target};
 use crate::job::RunKind;
 use crate::trace::{Answer, Ground, Stub, Subject, SystemCall};
 
@@ -39,8 +39,8 @@ impl<'a> Stop<'a> {
         found.ok().map(|(_, shown)| shown)
     }
 
-    /// For any descriptor of a regular file or a folder, while the view shows it so. Our FUSE overlay shows files
-    /// of two devices on one, so that their inodes can be the same.
+    /// For any descriptor of a regular file or a folder, while the view shows it so. Our FUSE overlay
+    /// shows files of two devices on one, so that their inodes can be the same.
     pub(super) fn repeat_for_file(
         &self,
         call: SystemCall,
@@ -67,6 +67,11 @@ impl<'a> Stop<'a> {
         }
     }
 
+    /// Whether its status holds until the run changes it by a call that we see.
+    pub(super) fn is_lasting(&self, target: Target) -> bool {
+        self.is_as_recorded(target) && !self.record[target.id].is_busy()
+    }
+
     /// Whether the stub may make this open itself. It ends the run if the path has come to lead
     /// elsewhere, so not in a run whose inputs may change under it.
     pub(super) fn may_repeat_open(&self) -> bool {
@@ -86,12 +91,10 @@ impl<'a> Stop<'a> {
                 && node.writes_in_flight() == 0
         };
         if let Some(stub) = self.stub().filter(|_| self.passed.iter().all(is_plain)) {
-            let further = id
-                .filter(|_| !matches!(answer, Answer::Fails(_) | Answer::Passes))
-                .and_then(|id| {
-                    let is_folder = self.record[id].live_kind() == Some(FileKind::Directory);
-                    if is_folder { Some(Ground::Entries(id)) } else { self.shared_inode(id) }
-                });
+            let further = id.filter(|_| !matches!(answer, Answer::Fails(_))).and_then(|id| {
+                let is_folder = self.record[id].live_kind() == Some(FileKind::Directory);
+                if is_folder { Some(Ground::Entries(id)) } else { self.shared_inode(id) }
+            });
             let state = id.filter(|id| self.record[*id].is_touched()).map(Ground::State);
             let grounds = self.passed.iter().copied().map(Ground::File).chain(further).chain(state);
             stub.answers.borrow_mut().give(call, subject, answer, grounds);
@@ -103,9 +106,7 @@ impl<'a> Stop<'a> {
         (live.links > 1).then(|| Ground::Inode(live.identity()))
     }
 
-    /// Before the write is made, and again before it is recorded as done.
     pub(super) fn withdraw_answers(&self, write: Write) {
-        self.scene.touched.borrow_mut().forget(write);
         let Some(stub) = self.stub().filter(|_| !matches!(write, Write::CreateIn(_))) else {
             return;
         };

@@ -31,13 +31,13 @@ impl Stop<'_> {
 
     /// For a call that the kernel is to answer, from a live path that may have changed meanwhile.
     pub(super) fn look_again(&mut self, target: Target) {
-        if !self.is_missing(target) {
+        if self.failed_look(target).is_none() {
             self.record.look_again(target.id);
         }
     }
 
-    /// Whether the record can answer the call with ENOENT. Searches of paths ask that over and over.
-    fn is_missing(&self, target: Target) -> bool {
+    /// The error with which the record can answer the call. Searches of paths ask that over and over.
+    fn failed_look(&self, target: Target) -> Option<Errno> {
         // The others can fail for a reason that comes first, as `open` does with EMFILE.
         let only_looks = match self.call.operation {
             Operation::Status(..) => true,
@@ -45,15 +45,18 @@ impl Stop<'_> {
             Operation::Access { at, mode } => at.follow == Follow::Yes && self.int(mode) & !7 == 0,
             _ => false,
         };
-        only_looks && self.is_absent_as_recorded(target)
+        self.recorded_error(target).filter(|_| only_looks)
     }
 
-    fn is_absent_as_recorded(&self, target: Target) -> bool {
+    fn recorded_error(&self, target: Target) -> Option<Errno> {
         let node = &self.record[target.id];
-        self.is_as_recorded(target)
-            && node.is_absent()
-            && node.path().file_name().is_some_and(|name| name.len() <= SHORT_NAME)
-            && self.walks.first().is_some_and(|walk| !walk.written.is_empty())
+        let is_short = || node.path().file_name().is_some_and(|name| name.len() <= SHORT_NAME);
+        let is_named = self.walks.first().is_some_and(|walk| !walk.written.is_empty());
+        match target.kind {
+            _ if !is_named || !self.is_as_recorded(target) => None,
+            Some(FileKind::File) if !target.complete => Some(Errno::ENOTDIR),
+            _ => (node.is_absent() && is_short()).then_some(Errno::ENOENT),
+        }
     }
 
     /// Whether the claim will check that the live path is what the record says that the run sees.
@@ -238,7 +241,7 @@ impl Stop<'_> {
         let node = &self.record[id];
         let touched = from.touched || node.is_touched();
         let (stamp, link) = if touched && node.class() != Class::Secret {
-            self.look_in_view(id)
+            self.scene.touched.borrow_mut().look(&self.passed, self.record, self.scene.sight)
         } else {
             (node.live().copied(), node.live_target().map(Path::to_owned))
         };
@@ -305,13 +308,16 @@ impl Stop<'_> {
         // The stub finds out for itself whether a descriptor is left.
         let opens_to_read = matches!(self.call.operation, Operation::Open(..))
             && self.open_flags & WRITING & !libc::O_DIRECTORY == 0;
-        if self.is_missing(target) || (opens_to_read && self.is_absent_as_recorded(target)) {
-            self.repeat_for_path(target.id, Answer::Fails(Errno::ENOENT));
+        let failed = self.failed_look(target);
+        if let Some(errno) = if opens_to_read { self.recorded_error(target) } else { failed } {
+            self.repeat_for_path(target.id, Answer::Fails(errno));
         }
-        match self.scene.is_root && target.guarded {
-            _ if self.is_missing(target) => Decision::Return(Err(Errno::ENOENT)),
-            true => Decision::Await(Pending::Guarded(target.id)),
-            false => Decision::Allow,
+        match failed {
+            Some(errno) => Decision::Return(Err(errno)),
+            None if self.scene.is_root && target.guarded => {
+                Decision::Await(Pending::Guarded(target.id))
+            }
+            None => Decision::Allow,
         }
     }
 }

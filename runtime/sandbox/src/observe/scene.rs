@@ -1,6 +1,7 @@
 //! What stays the same from one call of a run to the next.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,9 +23,11 @@ use super::sight::Sight;
 use super::sweeps::Sweeps;
 use super::touched::Touched;
 use crate::stage::Stage;
-use crate::trace::{Stub, SystemCall, Tracee};
+use crate::trace::{Layout, Stub, Tracee};
 
 type Status = (Stamp, Statx);
+/// By its number, the latest of each call that has taken the status of an open input.
+pub type Fstats = BTreeMap<u64, (Layout, [u64; 6])>;
 
 pub struct Scene<'a> {
     pub stage: &'a Stage<'a>,
@@ -41,8 +44,7 @@ pub struct Scene<'a> {
     /// What each thread has asked about the files that take the output, and by which descriptor.
     pub output_looks: RefCell<QuickMap<Tracee, Vec<(i32, Question)>>>,
     pub stub: Option<Rc<Stub>>,
-    /// For each layout, the latest call for the status of an open input.
-    pub last_fstats: [Cell<Option<SystemCall>>; 2],
+    pub fstats: RefCell<Fstats>,
     /// The device that holds the run's new files.
     pub upper_device: u64,
     /// The live device that each of the view's stands for.
@@ -89,7 +91,7 @@ impl<'a> Scene<'a> {
             output_files,
             output_looks: RefCell::default(),
             stub,
-            last_fstats: Default::default(),
+            fstats: RefCell::default(),
             upper_device: toolahead_fs::stamp(stage.folder)
                 .ok()
                 .flatten()

@@ -17,7 +17,7 @@ use toolahead_record::{Aspect, NodeId, ROOT, Read};
 use super::devices::with_terminals_owner;
 use super::resolve::{former_path, used_after_removal};
 use super::stop::{Decision, Stop, Target};
-use crate::trace::{Answer, Follow, Layout, PathArgument, SystemCall};
+use crate::trace::{Answer, Follow, Layout, PathArgument};
 
 const KNOWN_FLAGS: i32 = libc::AT_SYMLINK_NOFOLLOW
     | libc::AT_EMPTY_PATH
@@ -28,11 +28,17 @@ const FOREIGN_INODE: u64 = 1 << 44;
 
 /// How a call names its file.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Naming {
+pub(super) enum Naming {
     Path,
     Descriptor(i32),
     /// In a way that the kernel refuses.
     Wrongly,
+}
+
+impl Naming {
+    fn descriptor(self) -> Option<i32> {
+        if let Self::Descriptor(number) = self { Some(number) } else { None }
+    }
 }
 
 impl Stop<'_> {
@@ -42,7 +48,7 @@ impl Stop<'_> {
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
         let target = self.resolve_unchecked(at)?;
-        let (call, mask) = (self.call.system_call(), mask_of(layout, self.call.system_call()));
+        let (call, mask) = (self.call.system_call(), mask_of(layout, self.call.arguments));
         let buffer = call.arguments[if layout == Layout::Stat { at.next() } else { 4 }];
         let naming = self.naming(at, target);
         let mut shown = None;
@@ -52,8 +58,11 @@ impl Stop<'_> {
                 if let Some(output) =
                     self.nameless.take_if(|it| self.scene.outputs.contains(it)) =>
             {
-                let is_accounted_for = matches!(naming, Naming::Descriptor(number) if layout == Layout::Stat && self.only_sets_up_stream(number));
-                self.status_of_output(&output, is_accounted_for, mask)
+                self.status_of_output(
+                    &output,
+                    naming.descriptor().filter(|_| layout == Layout::Stat),
+                    mask,
+                )
             }
             (None, Naming::Path) => self.status_in_proc(at, mask),
             (None, Naming::Descriptor(number)) => self.nameless_status(number, layout, mask),
@@ -76,12 +85,12 @@ impl Stop<'_> {
         };
         let bytes = &in_layout(status, layout);
         self.call.tracee.write(buffer, bytes)?;
-        let lasting = target.filter(|it| self.is_as_recorded(*it) && !self.record[it.id].is_busy());
+        let lasting = target.filter(|it| self.is_lasting(*it));
         let answer = Answer::Status(bytes);
         match (lasting, target, naming) {
             (Some(it), _, Naming::Path) => self.repeat_for_path(it.id, answer),
             (Some(it), ..) if it.kind == Some(FileKind::File) => {
-                self.scene.last_fstats[layout as usize].set(Some(call));
+                self.scene.fstats.borrow_mut().insert(call.number, (layout, call.arguments));
                 if let Some(shown) = self.shown_to_stub(it.id) {
                     self.repeat_for_file(call, &shown, answer, Some(it.id));
                 }
@@ -94,26 +103,7 @@ impl Stop<'_> {
         Ok(Decision::Return(Ok(0)))
     }
 
-    /// For an input that is opened to read. Most programs take the status of a file as soon as they
-    /// have opened it, and each by the same call every time.
-    pub(super) fn answer_open_ahead(&mut self, target: Target) {
-        let Some(shown) = self.shown_to_stub(target.id) else { return };
-        if self.may_repeat_open() {
-            let device = makedev(shown.stx_dev_major, shown.stx_dev_minor);
-            self.repeat_for_path(target.id, Answer::Opens((device, shown.stx_ino)));
-        }
-        for layout in [Layout::Stat, Layout::Statx] {
-            if let Some(call) = self.scene.last_fstats[layout as usize].get()
-                && let Some((status, _)) =
-                    self.named_status(target, Naming::Path, mask_of(layout, call))
-            {
-                let bytes = in_layout(self.with_callers_ids(status), layout);
-                self.repeat_for_file(call, &shown, Answer::Status(&bytes), Some(target.id));
-            }
-        }
-    }
-
-    fn with_callers_ids(&self, mut status: Statx) -> Statx {
+    pub(super) fn with_callers_ids(&self, mut status: Statx) -> Statx {
         if self.scene.stage.job.call.surroundings.maps_one_user {
             (status.stx_uid, status.stx_gid) =
                 toolahead_fs::seen_by_one_user(status.stx_uid, status.stx_gid);
@@ -138,7 +128,7 @@ impl Stop<'_> {
     }
 
     /// With the view's own status, if the answer follows from that.
-    fn named_status(
+    pub(super) fn named_status(
         &mut self,
         target: Target,
         naming: Naming,
@@ -324,14 +314,14 @@ impl Stop<'_> {
     }
 }
 
-fn mask_of(layout: Layout, call: SystemCall) -> StatxFlags {
+pub(super) fn mask_of(layout: Layout, arguments: [u64; 6]) -> StatxFlags {
     match layout {
         Layout::Stat => StatxFlags::empty(),
-        Layout::Statx => StatxFlags::from_bits_truncate(call.arguments[3] as u32),
+        Layout::Statx => StatxFlags::from_bits_truncate(arguments[3] as u32),
     }
 }
 
-fn in_layout(status: Statx, layout: Layout) -> Vec<u8> {
+pub(super) fn in_layout(status: Statx, layout: Layout) -> Vec<u8> {
     match layout {
         Layout::Stat => bytes_of(&to_stat(&status)).to_vec(),
         Layout::Statx => bytes_of(&MaybeUninit::new(status)).to_vec(),

@@ -8,16 +8,15 @@ use std::path::PathBuf;
 
 use toolahead_model::{FileKind, Stamp};
 use toolahead_profiles::Class;
-use toolahead_record::{Aspect, NodeId, QuickMap, Write};
+use toolahead_record::{Aspect, NodeId, QuickMap, Record, Write};
 
-use super::stop::Stop;
+use super::sight::Sight;
 
 /// Only the kind, the mode and the owner of each stamp are kept true.
 #[derive(Default)]
 pub struct Touched(QuickMap<NodeId, Stamp>);
 
 impl Touched {
-    /// Before the write is made, and again before it is recorded as done.
     pub(super) fn forget(&mut self, write: Write) {
         match write {
             Write::Create(_) | Write::CreateFolder(_) | Write::CreateIn(_) | Write::Link { .. } => {
@@ -28,26 +27,29 @@ impl Touched {
             Write::Change(..) | Write::Rename { .. } | Write::Exchange(..) => self.0.clear(),
         }
     }
-}
 
-impl Stop<'_> {
-    /// What the run sees at the end of the walk so far, and where it leads if it is a link.
-    pub(super) fn look_in_view(&self, id: NodeId) -> (Option<Stamp>, Option<PathBuf>) {
-        let (node, mut touched) = (&self.record[id], self.scene.touched.borrow_mut());
-        if let Some(known) = touched.0.get(&id) {
+    /// What the run sees at the last of `passed`, and where it leads if it is a link.
+    pub(super) fn look(
+        &mut self,
+        passed: &[NodeId],
+        record: &Record,
+        sight: &dyn Sight,
+    ) -> (Option<Stamp>, Option<PathBuf>) {
+        let Some(&id) = passed.last() else { return (None, None) };
+        if let Some(known) = self.0.get(&id) {
             return (Some(*known), None);
         }
-        let located = self.scene.sight.locate(node.path());
+        let located = sight.locate(record[id].path());
         let Some(stamp) = toolahead_fs::stamp(&located).ok().flatten() else { return (None, None) };
         if stamp.kind == FileKind::Link {
             return (Some(stamp), fs::read_link(&located).ok());
         }
         // Others may remove what is no input, and a write that is under way may be done by now.
-        if node.class() == Class::Exact
+        if record[id].class() == Class::Exact
             && matches!(stamp.kind, FileKind::File | FileKind::Directory)
-            && self.passed.iter().all(|it| self.record[*it].writes_in_flight() == 0)
+            && passed.iter().all(|it| record[*it].writes_in_flight() == 0)
         {
-            touched.0.insert(id, stamp);
+            self.0.insert(id, stamp);
         }
         (Some(stamp), None)
     }

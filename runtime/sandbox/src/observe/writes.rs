@@ -161,7 +161,7 @@ impl Stop<'_> {
             }
             self.hidden(target);
         }
-        self.withdraw_answers(write);
+        self.forget_looks(write);
         self.scene.stage.clock.get().copied().map(toolahead_fs::wait_until_past);
         self.record.begin(write);
         let source = if N > 1 { targets[0].kind } else { None };
@@ -185,7 +185,7 @@ impl Stop<'_> {
         if let (Write::Change(id, Aspect::Content), Ok(descriptor)) = (write, result) {
             self.keep_holes(id, descriptor);
         }
-        self.withdraw_answers(write);
+        self.forget_looks(write);
         self.record.end(write, result.is_ok());
         match result {
             Ok(_) => self.succeeded(write, kinds),
@@ -196,6 +196,12 @@ impl Stop<'_> {
             Err(_) => {}
         }
         result
+    }
+
+    /// Before the write is made, and again before it is recorded as done.
+    fn forget_looks(&self, write: Write) {
+        self.scene.touched.borrow_mut().forget(write);
+        self.withdraw_answers(write);
     }
 
     fn succeeded(&mut self, write: Write, kinds: [Option<FileKind>; 2]) {

@@ -60,6 +60,9 @@ pub trait Handler {
     /// The run is a spare, whose view is ready and whose command has yet to be wanted.
     fn prepare(&mut self, _table: &Table) {}
 
+    /// It is wanted now, and its command is about to start.
+    fn begin(&mut self, _table: &Table) {}
+
     /// An error is a hole in the trace, and the call is refused.
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply>;
 

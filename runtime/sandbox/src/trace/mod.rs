@@ -14,7 +14,7 @@ mod tracee;
 mod tracer;
 
 pub use handler::{Handler, Lane, Reply, Stopped};
-pub use notifications::listen;
+pub use notifications::{install_filter, listen};
 pub use operation::{
     Address, DESCRIPTOR, Follow, IpcCall, Layout, Look, Modification, OpenFlags, Operation,
     OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,

@@ -5,7 +5,7 @@
 //! ptrace. Where a listener cannot be had, every call stops.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
@@ -21,17 +21,27 @@ use super::tracee::{SystemCall, Tracee};
 /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`, from Linux 6.6.
 const SAME_CORE: libc::c_ulong = 1;
 
-/// In the command's process: installs `filter`, and hands its listener to the tracer.
-pub fn listen(filter: &BpfProgram, tracer: &UnixStream) -> io::Result<()> {
+/// Puts `filter` on this thread, and returns the number of the listener if `flags` ask for one.
+///
+/// Before Linux 5.16 a filter would also turn on defences against speculation. A real run does not
+/// have those, and they slow it.
+pub fn install_filter(filter: &BpfProgram, flags: libc::c_ulong) -> nix::Result<RawFd> {
     let program =
         libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let (mode, flags) =
+        (libc::SECCOMP_SET_MODE_FILTER, flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW);
     // SAFETY: seccompiler's instructions have the kernel's layout, and the call only copies them.
-    match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) } {
+    let number = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) };
+    Errno::result(number as RawFd)
+}
+
+/// In the command's process: installs `filter`, and hands its listener to the tracer.
+pub fn listen(filter: &BpfProgram, tracer: &UnixStream) -> io::Result<()> {
+    match install_filter(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
         // A container's manager may hold the one listener that a process can have.
-        ..0 => Ok(()),
+        Err(_) => Ok(()),
         // SAFETY: the kernel has just made this descriptor for us, so nothing else owns it.
-        number => handover::send(tracer, 0, &unsafe { OwnedFd::from_raw_fd(number as i32) }),
+        Ok(number) => handover::send(tracer, 0, &unsafe { OwnedFd::from_raw_fd(number) }),
     }
 }
 

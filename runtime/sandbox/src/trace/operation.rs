@@ -1,5 +1,6 @@
 //! What a system call means, and which of its arguments say what. Each `u8` is an argument's index.
 
+use serde::{Deserialize, Serialize};
 use toolahead_model::IpcKind;
 use toolahead_profiles::Question;
 
@@ -104,7 +105,7 @@ pub enum Operation {
 }
 
 /// What a `stat` fills in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Layout {
     Stat,
     Statx,

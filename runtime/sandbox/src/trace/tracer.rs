@@ -104,6 +104,11 @@ impl<'a> Tracer<'a> {
         self.handler.prepare(self.table);
     }
 
+    /// For a spare whose gate has opened.
+    pub fn begin(&mut self) {
+        self.handler.begin(self.table);
+    }
+
     /// Ends all processes, and lets none go on before that.
     pub fn abandon(self) {
         self.processes.kill();

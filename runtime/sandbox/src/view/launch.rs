@@ -101,7 +101,7 @@ impl Launch {
                 let _ = self.start.write_all(&[0]);
                 refresh();
             };
-            if !footing.holds_when_wanted(stage, meanwhile) {
+            if !footing.holds_when_wanted(stage, meanwhile, || tracer.begin()) {
                 tracer.abandon();
                 return Ok(None);
             }

@@ -118,21 +118,22 @@ pub fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
     Ok(Stub::holds(position) || in_trampoline(tracee, position)?.is_some())
 }
 
-pub fn back_out(tracee: Tracee) -> nix::Result<bool> {
+/// Returns the number of the call, if the stub has made it.
+pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
     let mut it = ptrace::getregs(tracee.0)?;
     let is_in_stub = Stub::holds(it.pc);
     let found = in_trampoline(tracee, if is_in_stub { it.regs[17] } else { it.pc })?;
     let Some((done, call)) = found else {
-        return if is_in_stub { Err(Errno::EPROTO) } else { Ok(false) };
+        return if is_in_stub { Err(Errno::EPROTO) } else { Ok(None) };
     };
-    let mut opened = None;
+    let mut passed = None;
     if is_in_stub && it.pc >= base() + ALL_SAVED {
         let mut saved = [[0; 8]; 11];
         tracee.read(it.sp - SAVED_BELOW, saved.as_flattened_mut())?;
         let saved = saved.map(u64::from_ne_bytes);
-        opened = code::opened(it.pc - base(), it.regs[0], &saved);
+        passed = code::passed(it.pc - base(), it.regs[0], &saved);
         let [x0, x1, x2, x3, x4, x5, _, x8, x6, x7, flags] = saved;
-        it.regs[..9].copy_from_slice(&[opened.unwrap_or(x0), x1, x2, x3, x4, x5, x6, x7, x8]);
+        it.regs[..9].copy_from_slice(&[passed.unwrap_or(x0), x1, x2, x3, x4, x5, x6, x7, x8]);
         it.pstate = it.pstate & !FLAGS | flags & FLAGS;
     }
     if done > SAVE {
@@ -141,12 +142,12 @@ pub fn back_out(tracee: Tracee) -> nix::Result<bool> {
     it.pc = match done {
         0 => call - 4,
         ANSWERED.. => call + 4,
-        _ if opened.is_some() => call + 4,
+        _ if passed.is_some() => call + 4,
         _ => call,
     };
     // With BTI, the library's instruction would be refused as the target of our `br`.
     it.pstate &= !BRANCH_TYPE;
-    ptrace::setregs(tracee.0, it).map(|()| opened.is_some())
+    ptrace::setregs(tracee.0, it).map(|()| passed.map(|_| it.regs[8]))
 }
 
 /// If `position` is that of a trampoline's instruction: its index, and the address of the call.

@@ -74,7 +74,7 @@ toolahead_stub:
     add x1, x7, .Lresult
     mov x8, {SYS_fstat}
     adr x4, .Lstatted
-    b .Lown_call
+    b .Lown_fstat
 .Lstatted:
     cbnz x0, .Lreturn
     ldp x2, x3, [x1]
@@ -184,7 +184,7 @@ toolahead_stub:
     ldp x0, x1, [x16]
     ldr x2, [x16, 16]
     adr x4, .Lpassed
-    b .Lown_call
+    b .Lpassed_call
 .Lpassed:
     mov x5, x0
     b .Lanswer
@@ -194,14 +194,15 @@ toolahead_stub:
     mov x8, {SYS_openat}
     ldp x0, x1, [x16]
     ldr x2, [x16, 16]
-    b .Lown_open
+    adr x4, .Lopened
+    b .Lpassed_call
 .Lopened:
     tbnz x0, 63, .Lreturn
     mov x5, x0
     add x1, x7, .Lresult
     mov x8, {SYS_fstat}
     adr x4, .Lcheck
-    b .Lown_call
+    b .Lown_fstat
 .Lcheck:
     ldp x1, x2, [x1]
     ldp x3, x4, [x3]
@@ -249,20 +250,20 @@ toolahead_stub:
 .Lfactor:
     .quad {HASH_FACTOR}
 
-// The filter lets an fstat or a record lock pass from here. Making either twice does no harm.
-.org .Lbase + {AFTER_OWN_CALL} - 4
-.Lown_call:
+// The filter lets an fstat pass from here. Making it twice does no harm.
+.org .Lbase + {AFTER_OWN_FSTAT} - 4
+.Lown_fstat:
     svc 0
     br x4
 
-// And an open to read from here. That cannot be made twice, so the word that stood for no argument
-// tells the tracer of the descriptor.
-.org .Lbase + {AFTER_OWN_OPEN} - 4
-.Lown_open:
+// And from here an open to read, a listing or a record lock. Those cannot be made twice, so the
+// word that stood for no argument tells the tracer of the result.
+.org .Lbase + {AFTER_PASSED_CALL} - 4
+.Lpassed_call:
     svc 0
     add x1, x0, 1
     str x1, [x16, 8 * {NO_ARGUMENT}]
-    b .Lopened
+    br x4
 
 // Runs before the loader, with the base in x3 and every other register zero. The tracer answers the
 // open with the stub's file.

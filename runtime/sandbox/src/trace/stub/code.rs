@@ -6,9 +6,9 @@
 pub const SIZE: usize = 16 << 20;
 
 /// Offsets from `arch::base()`. The code comes first, and is entered at its start.
-pub const AFTER_OWN_CALL: u64 = 1024;
-/// From here to the end of the code, the result of the stub's own `openat` is still in its register.
-pub const AFTER_OWN_OPEN: u64 = AFTER_OWN_CALL + 16;
+pub const AFTER_OWN_FSTAT: u64 = 1024;
+/// From here to the end of the code, the result of a call that passed is still in its register.
+pub const AFTER_PASSED_CALL: u64 = AFTER_OWN_FSTAT + 16;
 /// A `Shape` for each number of a call.
 pub const SHAPES: usize = 4096;
 pub const NUMBERS: usize = 512;
@@ -44,8 +44,8 @@ macro_rules! assemble {
         std::arch::global_asm!(
             include_str!($file),
             SIZE = const code::SIZE,
-            AFTER_OWN_CALL = const code::AFTER_OWN_CALL,
-            AFTER_OWN_OPEN = const code::AFTER_OWN_OPEN,
+            AFTER_OWN_FSTAT = const code::AFTER_OWN_FSTAT,
+            AFTER_PASSED_CALL = const code::AFTER_PASSED_CALL,
             OPENS = const code::OPENS,
             READS = const code::READS,
             SIZE_AT = const code::SIZE_AT,
@@ -76,11 +76,11 @@ macro_rules! assemble {
 }
 pub(super) use assemble;
 
-/// The descriptor that the stub has opened, if it has. It stands at `offset`, with `result` in the
-/// register for that.
-pub fn opened(offset: u64, result: u64, saved: &[u64]) -> Option<u64> {
+/// The result of the caller's own call, if the stub has made it with success. It stands at `offset`,
+/// with `result` in the register for that.
+pub fn passed(offset: u64, result: u64, saved: &[u64]) -> Option<u64> {
     let noted = saved[usize::from(NO_ARGUMENT)].wrapping_sub(1);
-    Some(if offset >= AFTER_OWN_OPEN { result } else { noted }).filter(|it| *it as i64 >= 0)
+    Some(if offset >= AFTER_PASSED_CALL { result } else { noted }).filter(|it| *it as i64 >= 0)
 }
 
 /// What goes to the base, and the bootstrap that maps it there.

@@ -43,14 +43,14 @@ impl Stub {
     /// Where setting the thread pointer takes no call: those that a loader makes next.
     pub(super) const AFTER_THREAD_POINTER: &[&str] = arch::AFTER_THREAD_POINTER;
 
-    /// Where the stub's own calls come from, which the filter lets pass.
-    pub fn own_calls() -> u64 {
-        base() + code::AFTER_OWN_CALL
+    /// Where the stub's own `fstat` calls come from, which the filter lets pass.
+    pub fn own_fstats() -> u64 {
+        base() + code::AFTER_OWN_FSTAT
     }
 
-    /// The same for its own opens.
-    pub fn own_opens() -> u64 {
-        base() + code::AFTER_OWN_OPEN
+    /// The same for the calls that it makes in the caller's place.
+    pub fn passed_calls() -> u64 {
+        base() + code::AFTER_PASSED_CALL
     }
 
     /// Under a limit on the address space, a run would have less of it than a real one. Our own
@@ -89,7 +89,7 @@ impl Stub {
     /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
     pub(super) fn back_out(tracee: Tracee, findings: &Findings) -> nix::Result<()> {
         // A file that is open by now is handed to the caller, and we check it in the stub's place.
-        if arch::back_out(tracee)? {
+        if arch::back_out(tracee)? == Some(libc::SYS_openat as u64) {
             findings.recheck();
         }
         Ok(())

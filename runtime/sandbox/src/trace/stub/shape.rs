@@ -14,7 +14,7 @@ use crate::trace::tracee::SystemCall;
 pub enum Subject<'a> {
     /// As the call spells it.
     Path(&'a [u8]),
-    /// A regular file behind the call's descriptor, by the bytes of its `stat` in the view.
+    /// A regular file or a folder behind the call's descriptor, by the bytes of its `stat` in the view.
     File(&'a [u8]),
 }
 
@@ -64,6 +64,10 @@ impl Shape {
             Operation::Fcntl => Self {
                 flags: IS_KNOWN | MAY_NAME_DESCRIPTOR | IS_FCNTL,
                 ..shape(crate::trace::DESCRIPTOR, 1)
+            },
+            Operation::List { is_old: false } => Self {
+                flags: IS_KNOWN | MAY_NAME_DESCRIPTOR,
+                ..shape(crate::trace::DESCRIPTOR, NO_ARGUMENT)
             },
             _ => return None,
         })

@@ -54,11 +54,12 @@ pub fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
     tracee.position().map(Stub::holds)
 }
 
-pub fn back_out(tracee: Tracee) -> nix::Result<bool> {
+/// Returns the number of the call, if the stub has made it.
+pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
     let mut it = ptrace::getregs(tracee.0)?;
-    let mut opened = None;
+    let mut passed = None;
     if !Stub::holds(it.rip) {
-        let Some(site) = site_before(tracee, it.rip) else { return Ok(false) };
+        let Some(site) = site_before(tracee, it.rip) else { return Ok(None) };
         it.rip = site;
     } else if it.rip < BASE + ALL_SAVED {
         it.rip = it.r11;
@@ -66,13 +67,14 @@ pub fn back_out(tracee: Tracee) -> nix::Result<bool> {
         let mut saved = [[0; 8]; 10];
         tracee.read(it.rsp - SAVED_BELOW, saved.as_flattened_mut())?;
         let saved = saved.map(u64::from_ne_bytes);
-        opened = code::opened(it.rip - BASE, it.rax, &saved);
+        passed = code::passed(it.rip - BASE, it.rax, &saved);
         [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] = saved;
     }
-    if let Some(descriptor) = opened {
-        (it.rax, it.rip) = (descriptor, it.rip + CALL.len() as u64);
+    let number = passed.map(|_| it.rax);
+    if let Some(result) = passed {
+        (it.rax, it.rip) = (result, it.rip + CALL.len() as u64);
     }
-    ptrace::setregs(tracee.0, it).map(|()| opened.is_some())
+    ptrace::setregs(tracee.0, it).map(|()| number)
 }
 
 /// `displaced; lea r11, [the syscall]; mov rcx, the stub; jmp rcx`. A call destroys both registers.

@@ -78,7 +78,7 @@ toolahead_stub:
     lea rsi, [rsp + .Lresult]
     mov eax, {SYS_fstat}
     lea r10, [rip + .Lstatted]
-    jmp .Lown_call
+    jmp .Lown_fstat
 .Lstatted:
     test rax, rax
     jnz .Lreturn
@@ -171,7 +171,7 @@ toolahead_stub:
     mov rsi, [rsp + .Lsaved + 8]
     mov rdx, [rsp + .Lsaved + 16]
     lea r10, [rip + .Lpassed]
-    jmp .Lown_call
+    jmp .Lpassed_call
 .Lpassed:
     mov r9, rax
     jmp .Lanswer
@@ -183,7 +183,8 @@ toolahead_stub:
     mov rdi, [rsp + .Lsaved]
     mov rsi, [rsp + .Lsaved + 8]
     mov rdx, [rsp + .Lsaved + 16]
-    jmp .Lown_open
+    lea r10, [rip + .Lopened]
+    jmp .Lpassed_call
 .Lopened:
     test rax, rax
     js .Lreturn
@@ -192,7 +193,7 @@ toolahead_stub:
     lea rsi, [rsp + .Lresult]
     mov eax, {SYS_fstat}
     lea r10, [rip + .Lcheck]
-    jmp .Lown_call
+    jmp .Lown_fstat
 .Lcheck:
     mov rcx, [r8]
     xor rcx, [rsi]
@@ -235,20 +236,20 @@ toolahead_stub:
     mov rbx, [rsp + .Lsaved + 56]
     jmp r11
 
-# The filter lets an fstat or a record lock pass from here. Making either twice does no harm.
-.org .Lbase + {AFTER_OWN_CALL} - 2
-.Lown_call:
+# The filter lets an fstat pass from here. Making it twice does no harm.
+.org .Lbase + {AFTER_OWN_FSTAT} - 2
+.Lown_fstat:
     syscall
     jmp r10
 
-# And an open to read from here. That cannot be made twice, so the word that stood for no argument
-# tells the tracer of the descriptor.
-.org .Lbase + {AFTER_OWN_OPEN} - 2
-.Lown_open:
+# And from here an open to read, a listing or a record lock. Those cannot be made twice, so the
+# word that stood for no argument tells the tracer of the result.
+.org .Lbase + {AFTER_PASSED_CALL} - 2
+.Lpassed_call:
     syscall
     lea rcx, [rax + 1]
     mov [rsp + .Lsaved + 8 * {NO_ARGUMENT}], rcx
-    jmp .Lopened
+    jmp r10
 
 # Runs before the loader, with every register zero. The tracer answers the open with the stub's file.
 toolahead_bootstrap:

@@ -24,7 +24,7 @@ use super::roots::{self, Root};
 use super::{loopback, served};
 use crate::confine::{DEVICES, Entrance};
 use crate::job::{Failure, Step};
-use crate::observe::devpts_option;
+use crate::observe::devpts_options;
 use crate::secrets::Secrets;
 use crate::stage::Stage;
 use crate::surroundings::make_empty;
@@ -108,7 +108,7 @@ impl Mounts {
             view,
             workspace: job.workspace.clone(),
             first_pid: (std::process::id() + pid_max / 2) % pid_max,
-            terminal_mode: devpts_option("mode").unwrap_or_else(|| "600".to_owned()),
+            terminal_mode: devpts_options().remove("mode").flatten().unwrap_or("600".to_owned()),
         }
     }
 

@@ -12,7 +12,7 @@ use syscalls::Sysno;
 use super::signals::WATCHED;
 use crate::confine::{self, ARCHITECTURE, instruction, load};
 use crate::job::Failure;
-use crate::trace::{Table, handover};
+use crate::trace::{Table, handover, install_filter};
 
 /// The tracer stops these only to answer as a live file would. A run's sockets reach nothing, and
 /// the listener itself is handed over by `sendmsg`.
@@ -49,14 +49,9 @@ pub fn filter(table: &Table) -> Result<BpfProgram, Failure> {
 
 /// In the command's process. Once we have taken a notification, only a fatal signal ends its call.
 pub fn install(filter: &BpfProgram, supervisor: &UnixStream) -> io::Result<()> {
-    let program =
-        libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
     let flags =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: seccompiler's instructions have the kernel's layout, and the call only copies them.
-    let number =
-        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };
-    let number = Errno::result(number)? as i32;
+    let number = install_filter(filter, flags)?;
     // SAFETY: the kernel has just made this descriptor for us, so nothing else owns it.
     handover::send(supervisor, 0, &unsafe { OwnedFd::from_raw_fd(number) })
 }
