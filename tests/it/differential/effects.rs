@@ -221,9 +221,14 @@ fn a_denied_write_that_the_command_hides_still_counts(host: &Host) {
 }
 
 fn protected_files_are_never_written_by_a_replay(host: &Host) {
-    let setup = "git init -q; mkdir -p .claude .git/hooks";
-    for path in [".git/hooks/pre-commit", ".git/config", ".claude/settings.json", "toolahead.toml"]
-    {
+    let setup = "git init -q; mkdir -p .claude .git/hooks .husky";
+    for path in [
+        ".git/hooks/pre-commit",
+        ".git/config",
+        ".husky/pre-commit",
+        ".claude/settings.json",
+        "toolahead.toml",
+    ] {
         never_replays(host, setup, &format!("echo >> {path}"));
     }
 }
