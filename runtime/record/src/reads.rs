@@ -3,7 +3,7 @@
 use std::io;
 
 use toolahead_fs as fs;
-use toolahead_model::{FileKind, Input, Location, Seen, Stamp, Taint};
+use toolahead_model::{FileKind, Input, Location, Seen, Stamp, Taint, Timestamp};
 use toolahead_profiles::{Class, Mark};
 
 use crate::chain::Operation;
@@ -104,6 +104,19 @@ impl Record {
         let now = || fs::stamp(self[id].path()).ok().flatten().map(|now| now.ctime);
         folder.listing.is_some()
             && (!self.is_input(id) || folder.as_of.is_some_and(|it| Some(it) == now()))
+    }
+
+    /// Of a live folder that the run is about to list, if it is an input.
+    pub fn ctime_to_confirm(&self, id: NodeId) -> Option<Timestamp> {
+        let stamp = self.is_input(id).then(|| fs::stamp(self[id].path()));
+        Some(stamp?.ok()??.ctime)
+    }
+
+    /// The run has listed it, and may have seen whatever has come or gone since `ctime`.
+    pub fn confirm_listing(&mut self, id: NodeId, ctime: Timestamp) {
+        if self.ctime_to_confirm(id) != Some(ctime) {
+            self.void(id);
+        }
     }
 
     /// What a real run would be told of the live file of `origin`, which the view stamps `shown`.

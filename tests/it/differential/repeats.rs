@@ -1,6 +1,6 @@
 //! The tracer's stub answers repeated calls inside a process. Nothing that a run does may show that.
 
-use super::{python, replays, voided_by};
+use super::{never_replays, python, replays, voided_by};
 use crate::support::Host;
 
 /// `look` asks often enough for the last answers to be the stub's, and prints them.
@@ -247,6 +247,42 @@ os.rename('d', 'old'); look(); os.rename('old/e', 'd'); look()";
     replays(host, "mkdir -p d/e", &python(&script));
 }
 
+/// Each first write comes while another process has the stub list that folder.
+fn a_folder_that_the_run_changes_during_a_listing_keeps_the_stub(host: &Host) {
+    let script = "import ctypes, resource, time
+libc, buffer = ctypes.CDLL(None), ctypes.create_string_buffer(1 << 16)
+for name in os.listdir('d'):
+    folder = os.open(f'd/{name}', os.O_DIRECTORY)
+    if not os.fork(): time.sleep(0.005); os.mkdir(f'd/{name}/new'); os._exit(0)
+    while not os.waitpid(-1, os.WNOHANG)[0]:
+        for _ in range(20): os.lseek(folder, 0, 0); assert libc.getdents64(folder, buffer, 1 << 16) > 0
+def waits(): return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+before = waits()
+for number in [*range(10)] * 100: os.path.exists(f'/usr/share/absent{number}')
+assert waits() - before < 500";
+    let setup = "for n in $(seq 10); do mkdir -p d/$n; (cd d/$n; seq 300 | xargs touch); done";
+    replays(host, setup, &python(&format!("{LOOK}{script}")));
+}
+
+fn calls_with_wrong_arguments_fail_as_they_would(host: &Host) {
+    let script = "import ctypes
+libc, buffer = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(256)
+here = os.getcwd()
+for path in f'{here}/a/', f'{here}/a/.', f'{here}/l/.', '/proc/self/cwd/a/.', '/proc/self/cwd/a/', '/proc/self/exe/.':
+    print([[os.access(path, mode), ask(lambda: facts(os.stat(path)))] for mode in (os.W_OK, os.R_OK) * 2])
+print(os.lstat('/proc/self/cwd/') == os.stat('.'), libc.statx(0, f'{here}/a'.encode(), 0x6000, 0, buffer))
+for length in 4095, 4096, 4200, 4500:
+    path = f'{here}/a'.rjust(length, '/')
+    print(ask(lambda: facts(os.stat(path))), libc.access(path.encode(), 8), ctypes.get_errno())";
+    replays(host, "touch a; ln -s /proc/self/cwd/a l", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_live_folder_that_the_run_has_removed_shows_no_links(host: &Host) {
+    let script =
+        "folder = os.open('d', os.O_DIRECTORY); os.rmdir('d'); print(os.fstat(folder).st_nlink)";
+    never_replays(host, "mkdir d", &python(&format!("{LOOK}{script}")));
+}
+
 /// A second walk through a path that the run has touched takes no new look at it.
 fn a_touched_path_becomes_another_kind_of_file(host: &Host) {
     let script = "show() { cat a/b/f 2>&1; }
@@ -262,6 +298,9 @@ rm a/b; echo > a/b; show; rm a/b; ln -s ../other a/b; show";
 on_every_traced_host!(
     an_open_folder_has_the_status_of_its_name,
     a_touched_path_becomes_another_kind_of_file,
+    a_folder_that_the_run_changes_during_a_listing_keeps_the_stub,
+    calls_with_wrong_arguments_fail_as_they_would,
+    a_live_folder_that_the_run_has_removed_shows_no_links,
     repeats_stay_in_the_process,
     the_status_of_an_open_file_follows_plain_writes,
     answers_follow_the_writes_of_any_process,

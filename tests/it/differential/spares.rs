@@ -147,6 +147,11 @@ fn a_file_that_is_no_longer_read_has_become_a_secret(host: &Host) {
     });
 }
 
+fn a_file_that_is_no_longer_read_is_written_by_another_name(host: &Host) {
+    let script = "if test -e done; then echo 2 >> b; else cat $PWD/a $PWD/./a $PWD//a; fi";
+    after(host, "echo 1 > a; ln a b", script, "touch done", true);
+}
+
 fn a_folder_is_changed_but_for_its_mtime(host: &Host) {
     let (setup, script) = ("mkdir -p node_modules/p", "stat -c %h $PWD/node_modules/p");
     let change = "cd node_modules; touch -r p ../then; mkdir p/new; touch -r ../then p";
@@ -222,6 +227,7 @@ on_hosts!(overlay [overlay_user, overlay] []
     a_folder_is_changed_but_for_its_mtime,
     the_top_of_an_overlay_has_its_present_times,
     a_path_that_is_no_longer_read_costs_one_miss,
+    a_file_that_is_no_longer_read_is_written_by_another_name,
     its_folder_is_replaced,
     a_secret_comes_or_is_replaced,
     the_call_is_another,

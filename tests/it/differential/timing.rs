@@ -104,6 +104,38 @@ fn a_name_that_comes_and_goes_around_a_second_listing(host: &Host) {
     }
 }
 
+/// The name comes at any moment, and so also between our look and the kernel's.
+fn a_name_that_comes_and_goes_during_a_listing(host: &Host) {
+    let source = r#"#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    char entries[4096];
+    int folder = open(words[1], O_DIRECTORY), usual = syscall(SYS_getdents64, folder, entries, 4096);
+    if (!fork()) _exit(system("$GATE") != 0);
+    for (int has_ended = 0; !has_ended;) {
+        has_ended = waitpid(-1, 0, WNOHANG);
+        for (int round = 0; round < 1000; round++) {
+            lseek(folder, 0, SEEK_SET);
+            if (syscall(SYS_getdents64, folder, entries, 4096) != usual) return wait(0), 1;
+        }
+    }
+}"#;
+    for folder in ["d", "."] {
+        differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
+            let setup = format!("mkdir d; echo '{source}' | cc -x c -o list -");
+            prepare(play, &setup, &format!("./list {folder}"));
+            play.ahead_to_gate(T);
+            play.sh(&format!(": > {folder}/passing"));
+            play.settle();
+            play.sh(&format!("rm {folder}/passing"));
+            assert!(play.miss(T).status.success());
+        });
+    }
+}
+
 /// A view may still show what was there when the run began.
 fn a_file_edited_before_the_run_first_reads_it(host: &Host) {
     for (change, hits) in [
@@ -280,6 +312,7 @@ on_every_host!(
     a_parent_swapped_and_back_around_a_read,
     an_absent_file_that_comes_and_goes_around_a_read,
     a_name_that_comes_and_goes_around_a_second_listing,
+    a_name_that_comes_and_goes_during_a_listing,
     a_file_edited_before_the_run_first_reads_it,
     an_output_edited_during_the_run,
     an_unread_edit_leaves_the_run_alive,

@@ -43,7 +43,7 @@ impl Stop<'_> {
             && !self.record.classes.has(Mark::Swept, self.record[id].path())
         {
             let call = SystemCall { number: libc::SYS_getdents64 as u64, arguments: [0; 6] };
-            self.repeat_for_file(call, shown, Answer::Passes, Some(id));
+            self.repeat_for_file(call, shown, Answer::Lists(ctime), Some(id));
         }
     }
 }

@@ -68,6 +68,11 @@ impl Stop<'_> {
         if self.record.classes.has(Mark::Swept, path) {
             return self.sweep(id);
         }
+        if let Some(origin) = self.record[id].origin()
+            && let Some(ctime) = self.record.ctime_to_confirm(origin)
+        {
+            self.scene.unconfirmed.borrow_mut().add(self.call.tracee, origin, ctime);
+        }
         if self.record[id].origin().is_some_and(|origin| !self.record.is_listed_as_it_is(origin)) {
             let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;
             self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });

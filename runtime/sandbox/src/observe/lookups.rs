@@ -79,9 +79,11 @@ impl Lookups {
 
     pub fn save(self, scene: &Scene) -> io::Result<()> {
         let record = &scene.stage.findings.record();
-        let (early, late): (Vec<_>, Vec<_>) = (self.0.into_iter())
+        let (early, mut late): (Vec<_>, Vec<_>) = (self.0.into_iter())
             .filter(|(_, id)| is_ordinary(record, *id))
             .partition(|(_, id)| is_settled(record, *id));
+        // The run may go on to write such a file under another name, which our look would spoil.
+        late.retain(|(_, id)| record[*id].live().is_none_or(|it| it.links == 1 || it.is_folder()));
         let turn = std::process::id() as usize;
         let late = (turn..).zip(late).filter(|(turn, _)| turn % LEFT_OUT != 0).map(|it| it.1);
         let libraries = scene.stub.iter().flat_map(|stub| stub.libraries.borrow().paths());

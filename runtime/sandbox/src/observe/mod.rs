@@ -28,6 +28,7 @@ mod status;
 mod stop;
 mod sweeps;
 mod touched;
+mod unconfirmed;
 mod writes;
 
 pub use devices::devpts_options;

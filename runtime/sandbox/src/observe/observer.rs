@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write as _;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -61,9 +62,13 @@ impl<'a> Observer<'a> {
         ) -> nix::Result<Decision>,
     ) -> nix::Result<Reply> {
         let mut record = self.scene.stage.findings.record();
+        self.scene.unconfirmed.borrow_mut().confirm(call.tracee, &mut record);
+        let is_notified = call.lane == Lane::Notification;
         let mut stop = Stop::new(*call, &mut record, &self.scene);
         stop.ask_if_on_socket();
         let decision = match judge(&mut stop, &mut |stop| stop.decide(&mut self.network)) {
+            // The kernel knows which argument it refuses first. In a shadow no write may get there.
+            Err(Errno::ENAMETOOLONG) if self.scene.has_namespaces || is_notified => Decision::Allow,
             // Its own arguments are wrong, and the kernel would say the same.
             Err(errno @ (Errno::EFAULT | Errno::ENAMETOOLONG | Errno::EBADF | Errno::EACCES)) => {
                 Decision::Return(Err(errno))
@@ -75,7 +80,6 @@ impl<'a> Observer<'a> {
         {
             lookups.note(&stop);
         }
-        let is_notified = call.lane == Lane::Notification;
         Ok(match decision {
             Decision::Allow => Reply::Continue,
             Decision::AllowToBlock => Reply::ContinueToBlock,
@@ -150,12 +154,17 @@ impl Handler for Observer<'_> {
         self.conclude_by(tracee, result, |_, result| Ok(result))
     }
 
+    fn catch_up(&mut self) -> Option<Duration> {
+        self.scene.unconfirmed.borrow_mut().confirm_old(self.scene.stage.findings)
+    }
+
     /// Nobody knows whether a write that was cut off took effect.
     fn forget(&mut self, tracee: Tracee) {
         self.scene.commands.borrow_mut().remove(&tracee);
         self.scene.output_looks.borrow_mut().remove(&tracee);
-        let Some((call, Pending::Write(write, _))) = self.pending.remove(&tracee) else { return };
         let mut record = self.scene.stage.findings.record();
+        self.scene.unconfirmed.borrow_mut().confirm(tracee, &mut record);
+        let Some((call, Pending::Write(write, _))) = self.pending.remove(&tracee) else { return };
         let is_change = matches!(write, Write::Change(..));
         if !is_change && write.paths().any(|id| record[id].origin().is_some()) {
             record

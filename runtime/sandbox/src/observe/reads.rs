@@ -111,10 +111,7 @@ impl Stop<'_> {
             && !node.is_apart()
             && node.helper_path().is_none()
             && !node.is_foreseen()
-            && self.walks.first().is_some_and(|it| {
-                it.written.starts_with(b"/")
-                    && (!it.written.ends_with(b"/") || target.kind == Some(FileKind::Directory))
-            })
+            && self.walks.first().is_some_and(|it| it.written.starts_with(b"/"))
             && access(node.path(), AccessFlags::from_bits_truncate(mode)).is_ok()
     }
 

@@ -169,8 +169,8 @@ impl Stop<'_> {
         loop {
             let rest = &path[position..];
             let Some(start) = rest.iter().position(|byte| *byte != b'/') else {
-                // The target of a link may end in a slash, and so ask for a folder.
-                let wants_folder = links > 0 && !rest.is_empty();
+                // A slash at the end asks for a folder.
+                let wants_folder = !rest.is_empty();
                 let is_other = here.kind.is_some_and(|it| it != FileKind::Directory);
                 return Ok(Some(Target { complete: !(wants_folder && is_other), ..here }));
             };
@@ -189,15 +189,15 @@ impl Stop<'_> {
                     continue;
                 }
                 _ if here.id == self.scene.proc => {
-                    let Some((file, used)) = self.through_proc(&rest[start..], follow)? else {
+                    let Some((file, used)) =
+                        self.through_proc(&rest[start..], follow || ends_in_folder(rest))?
+                    else {
                         return Ok(None);
                     };
-                    let names = rest.split(|byte| *byte == b'/');
-                    let onward = names.filter(|name| !matches!(*name, b"" | b".")).skip(used);
-                    let onward = onward.collect::<Vec<_>>().join(&b'/');
+                    let onward = after_names(rest, used);
                     // A descriptor can be on a link itself, and the kernel stops there.
                     follow &= !onward.is_empty();
-                    joined(file, &onward)
+                    [file.as_os_str().as_bytes(), onward].concat()
                 }
                 _ => {
                     let id = self.record.child(here.id, OsStr::from_bytes(name));
@@ -337,6 +337,23 @@ pub(super) fn former_path(target: &Path) -> Option<&Path> {
 
 pub(super) fn used_after_removal(path: &Path) -> Taint {
     Taint::Hole(format!("it used {} after removing it", path.display()))
+}
+
+fn ends_in_folder(path: &[u8]) -> bool {
+    path.ends_with(b"/") || path.ends_with(b"/.")
+}
+
+/// What follows the first `count` names of `path`, other than `.`.
+fn after_names(path: &[u8], mut count: usize) -> &[u8] {
+    let mut length = 0;
+    for name in path.split(|byte| *byte == b'/') {
+        length += name.len() + 1;
+        count -= usize::from(!matches!(name, b"" | b"."));
+        if count == 0 {
+            break;
+        }
+    }
+    &path[length - 1..]
 }
 
 fn joined(start: PathBuf, rest: &[u8]) -> Vec<u8> {

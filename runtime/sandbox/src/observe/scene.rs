@@ -22,6 +22,7 @@ use super::settings::Settings;
 use super::sight::Sight;
 use super::sweeps::Sweeps;
 use super::touched::Touched;
+use super::unconfirmed::Unconfirmed;
 use crate::stage::Stage;
 use crate::trace::{Layout, Stub, Tracee};
 
@@ -60,6 +61,7 @@ pub struct Scene<'a> {
     /// The limit on cores that the run believes it has.
     pub core_limit: Cell<Option<ResourceLimit>>,
     pub listings: RefCell<Listings>,
+    pub unconfirmed: RefCell<Unconfirmed>,
     pub ipc: RefCell<Objects>,
 }
 
@@ -105,6 +107,7 @@ impl<'a> Scene<'a> {
             sweeps: RefCell::default(),
             core_limit: stage.job.call.core_limit().into(),
             listings: RefCell::default(),
+            unconfirmed: RefCell::default(),
             ipc: Objects::new(has_namespaces).into(),
         }
     }

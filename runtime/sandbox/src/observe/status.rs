@@ -43,14 +43,16 @@ impl Naming {
 
 impl Stop<'_> {
     pub(super) fn status(&mut self, at: PathArgument, layout: Layout) -> nix::Result<Decision> {
-        let is_reserved = layout == Layout::Statx && self.int(3) & libc::STATX__RESERVED != 0;
-        if is_reserved || self.status_flags(at) & !KNOWN_FLAGS != 0 {
+        let flags = self.status_flags(at);
+        let is_refused_by_statx = self.int(3) & libc::STATX__RESERVED != 0
+            || flags & libc::AT_STATX_SYNC_TYPE == libc::AT_STATX_SYNC_TYPE;
+        if flags & !KNOWN_FLAGS != 0 || layout == Layout::Statx && is_refused_by_statx {
             return Ok(Decision::Return(Err(Errno::EINVAL)));
         }
         let target = self.resolve_unchecked(at)?;
         let (call, mask) = (self.call.system_call(), mask_of(layout, self.call.arguments));
         let buffer = call.arguments[if layout == Layout::Stat { at.next() } else { 4 }];
-        let naming = self.naming(at, target);
+        let naming = self.naming(at);
         let mut shown = None;
         let status = match (target, naming) {
             (_, Naming::Wrongly) => None,
@@ -115,14 +117,12 @@ impl Stop<'_> {
         if let Follow::Unless(index) = at.follow { self.int(index) } else { 0 }
     }
 
-    fn naming(&self, at: PathArgument, target: Option<Target>) -> Naming {
+    fn naming(&self, at: PathArgument) -> Naming {
         let flags = self.status_flags(at);
         let written = self.walks.first().map_or(&[][..], |walk| &walk.written);
-        let is_folder = target.is_none_or(|it| it.kind.is_none_or(|it| it == FileKind::Directory));
         match written {
             [] if at.path.is_some() && flags & libc::AT_EMPTY_PATH == 0 => Naming::Wrongly,
             [] => self.descriptor(at).map_or(Naming::Path, Naming::Descriptor),
-            [.., b'/'] if !is_folder => Naming::Wrongly,
             _ => Naming::Path,
         }
     }
@@ -216,7 +216,9 @@ impl Stop<'_> {
     /// A file that has been removed stays on the device that the run was told of.
     fn nameless_status(&mut self, number: i32, layout: Layout, mask: StatxFlags) -> Option<Statx> {
         let (shown, mut status) = self.behind(number, mask)?;
-        if shown.is_folder() && shown.links == 0 && self.scene.sight.has_replaced_folders() {
+        // A live folder that the run has removed is still whole, and one that we have replaced is not.
+        let is_wrong = shown.links > 0 || self.scene.sight.has_replaced_folders();
+        if shown.is_folder() && self.nameless.is_some() && is_wrong {
             self.taint(Taint::Hole("it used a folder that has no path any more".to_owned()));
         }
         let lost = self.record.lost_name(&shown);
@@ -298,9 +300,7 @@ impl Stop<'_> {
         let class = self.record[target.id].class();
         let folder = self.live_folder_above(target.id);
         let folder = folder.filter(|_| target.found().is_some() && class != Class::Secret);
-        let (Some(folder), Naming::Path | Naming::Descriptor(_)) =
-            (folder, self.naming(at, Some(target)))
-        else {
+        let (Some(folder), Naming::Path | Naming::Descriptor(_)) = (folder, self.naming(at)) else {
             return Ok(self.reading(target));
         };
         let mut found = MaybeUninit::<libc::statfs>::zeroed();

@@ -124,7 +124,10 @@ impl Attachments {
         let stop = ptrace::interrupt(thread.0).and_then(|()| wait_for(found.pid, libc::__WALL));
         Some(stop.map(|(_, status)| {
             // A leak check looks for pointers in its registers.
-            let _ = Stub::back_out(thread, findings);
+            // It had yet to check what the call has found.
+            if let Ok(Some(_)) = Stub::back_out(thread) {
+                findings.recheck();
+            }
             let status = std::os::unix::process::ExitStatusExt::into_raw(status);
             self.held.push(Held { helper, number, thread, status, is_reported: false });
             0

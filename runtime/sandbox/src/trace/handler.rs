@@ -1,6 +1,7 @@
 //! What the tracer asks of whoever decides on a run's calls.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use nix::errno::Errno;
 
@@ -65,6 +66,9 @@ pub trait Handler {
 
     /// An error is a hole in the trace, and the call is refused.
     fn decide(&mut self, call: &Stopped) -> nix::Result<Reply>;
+
+    /// Does what has become due with time. Returns how soon there is more of that.
+    fn catch_up(&mut self) -> Option<Duration>;
 
     /// Whether the thread must stop again when its call returns.
     fn awaits(&self, tracee: Tracee) -> bool;

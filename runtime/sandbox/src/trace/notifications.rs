@@ -7,9 +7,10 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
@@ -76,7 +77,7 @@ impl Inbox {
     }
 
     /// The next notification, and whether a thread has stopped or ended.
-    pub fn receive(&mut self, wait: bool) -> (Option<Notification>, bool) {
+    pub fn receive(&mut self, patience: Option<Duration>) -> (Option<Notification>, bool) {
         let notifications = match &self.notifications {
             Source::Awaited(socket) => socket.as_fd(),
             Source::Listener(listener) => listener.as_fd(),
@@ -84,7 +85,7 @@ impl Inbox {
         };
         let mut sources =
             [self.stops.as_fd(), notifications].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        let _ = poll(&mut sources, if wait { PollTimeout::NONE } else { PollTimeout::ZERO });
+        let _ = ppoll(&mut sources, patience.map(Into::into), None);
         let [stops, notifications] = sources.map(|it| it.revents().unwrap_or(PollFlags::empty()));
         let has_stops = !stops.is_empty() && self.stops.read_signal().is_ok();
         match &self.notifications {

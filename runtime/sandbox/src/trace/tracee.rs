@@ -181,7 +181,8 @@ impl Tracee {
         let mut path = Vec::new();
         let mut buffer = [0; 512];
         while path.len() < libc::PATH_MAX as usize {
-            let piece = &mut buffer[..(PAGE - address % PAGE).min(512) as usize];
+            let room = (libc::PATH_MAX as usize - path.len()).min(buffer.len());
+            let piece = &mut buffer[..room.min((PAGE - address % PAGE) as usize)];
             self.read(address, piece)?;
             let end = piece.iter().position(|byte| *byte == 0);
             path.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
@@ -96,7 +97,7 @@ impl<'a> Tracer<'a> {
     pub fn prepare(&mut self) {
         while self.command.is_none() && self.serve_stops().is_some() {
             if self.command.is_none() {
-                self.inbox.receive(true);
+                self.inbox.receive(None);
             }
         }
         // It leaves the command to the next.
@@ -121,7 +122,9 @@ impl<'a> Tracer<'a> {
         self.delay = Delay::new();
         let mut may_have_stops = true;
         loop {
-            let (notification, has_stops) = self.inbox.receive(!may_have_stops);
+            let due = self.handler.catch_up();
+            let patience = if may_have_stops { Some(Duration::ZERO) } else { due };
+            let (notification, has_stops) = self.inbox.receive(patience);
             if let Some(notification) = notification {
                 self.notified(&notification);
             }
@@ -360,7 +363,7 @@ impl<'a> Tracer<'a> {
         self.command.filter(|command| self.threads.contains(command))
     }
 
-    fn leave_stub(&self, tracee: Tracee, signal: libc::c_int) -> nix::Result<()> {
+    fn leave_stub(&mut self, tracee: Tracee, signal: libc::c_int) -> nix::Result<()> {
         if self.stub.is_none() {
             return Ok(());
         }
@@ -371,7 +374,9 @@ impl<'a> Tracer<'a> {
             self.taint(Taint::Stub);
             return Ok(());
         }
-        Stub::back_out(tracee, self.stage.findings)
+        // It had yet to check what the call has found, so we look in its place.
+        Stub::back_out(tracee)?
+            .map_or(Ok(()), |made| self.decide(tracee, made, Lane::Notification).map(drop))
     }
 
     /// A signal ends the wait for a notification's reply, and the call would fail with EINTR where

@@ -10,7 +10,7 @@ use nix::sys::ptrace;
 
 use super::Stub;
 use super::code::{self, assemble, stub_and_bootstrap};
-use crate::trace::tracee::Tracee;
+use crate::trace::tracee::{SystemCall, Tracee};
 
 /// The offset in the stub by which it has saved all registers.
 const ALL_SAVED: u64 = 28;
@@ -118,21 +118,21 @@ pub fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
     Ok(Stub::holds(position) || in_trampoline(tracee, position)?.is_some())
 }
 
-/// Returns the number of the call, if the stub has made it.
-pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
+pub fn back_out(tracee: Tracee) -> nix::Result<Option<SystemCall>> {
     let mut it = ptrace::getregs(tracee.0)?;
     let is_in_stub = Stub::holds(it.pc);
     let found = in_trampoline(tracee, if is_in_stub { it.regs[17] } else { it.pc })?;
     let Some((done, call)) = found else {
         return if is_in_stub { Err(Errno::EPROTO) } else { Ok(None) };
     };
-    let mut passed = None;
+    let mut made = None;
     if is_in_stub && it.pc >= base() + ALL_SAVED {
         let mut saved = [[0; 8]; 11];
         tracee.read(it.sp - SAVED_BELOW, saved.as_flattened_mut())?;
         let saved = saved.map(u64::from_ne_bytes);
-        passed = code::passed(it.pc - base(), it.regs[0], &saved);
+        let passed = code::passed(it.pc - base(), it.regs[0], &saved);
         let [x0, x1, x2, x3, x4, x5, _, x8, x6, x7, flags] = saved;
+        made = passed.map(|_| SystemCall { number: x8, arguments: [x0, x1, x2, x3, x4, x5] });
         it.regs[..9].copy_from_slice(&[passed.unwrap_or(x0), x1, x2, x3, x4, x5, x6, x7, x8]);
         it.pstate = it.pstate & !FLAGS | flags & FLAGS;
     }
@@ -142,12 +142,12 @@ pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
     it.pc = match done {
         0 => call - 4,
         ANSWERED.. => call + 4,
-        _ if passed.is_some() => call + 4,
+        _ if made.is_some() => call + 4,
         _ => call,
     };
     // With BTI, the library's instruction would be refused as the target of our `br`.
     it.pstate &= !BRANCH_TYPE;
-    ptrace::setregs(tracee.0, it).map(|()| passed.map(|_| it.regs[8]))
+    ptrace::setregs(tracee.0, it).map(|()| made)
 }
 
 /// If `position` is that of a trampoline's instruction: its index, and the address of the call.

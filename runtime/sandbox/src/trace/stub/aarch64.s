@@ -141,8 +141,8 @@ toolahead_stub:
 
     ldrsw x5, [x4, 4]
     tbnz x5, 63, .Lfail
-    cmp x5, {OPENS}
-    b.eq .Lopen
+    cmp x5, {CHECKS}
+    b.eq .Lpass_and_check
     cmp x5, {READS}
     b.eq .Lbuffer
     cbnz x5, .Lpass
@@ -189,30 +189,46 @@ toolahead_stub:
     mov x5, x0
     b .Lanswer
 
-    // The entry's data, at x3, is the device and the inode that the path must lead to.
-.Lopen:
-    mov x8, {SYS_openat}
+    // x3 is the entry's data. The descriptor is an open's result, or a listing's argument.
+.Lpass_and_check:
+    ldr w8, [x7]
     ldp x0, x1, [x16]
     ldr x2, [x16, 16]
-    adr x4, .Lopened
+    adr x4, .Lmade
     b .Lpassed_call
-.Lopened:
+.Lmade:
     tbnz x0, 63, .Lreturn
     mov x5, x0
+    ldrb w1, [x6]
+    tst w1, {MAKES_DESCRIPTOR}
+    ldr x1, [x16]
+    csel x0, x0, x1, ne
     add x1, x7, .Lresult
     mov x8, {SYS_fstat}
     adr x4, .Lcheck
     b .Lown_fstat
 .Lcheck:
+    ldr x2, [x3], 8
+    add x1, x1, x2
     ldp x1, x2, [x1]
     ldp x3, x4, [x3]
     cmp x0, 0
     ccmp x1, x3, 0, eq
     ccmp x2, x4, 0, eq
     b.eq .Lanswer
+    ldrb w1, [x6]
+    tst w1, {MAKES_DESCRIPTOR}
+    b.eq .Lreport
     // The tracer takes the fault, and ends the run.
     adr x0, .Lbase
     str xzr, [x0]
+    // The run itself may have changed the folder. The tracer judges that by a listing with no room.
+.Lreport:
+    ldr w8, [x7]
+    ldp x0, x1, [x16]
+    mov x2, 0
+    svc 0
+    b .Lanswer
 
     // An open fails for lack of a descriptor first. So does this call, which then fails for its pointer.
 .Lfail:

@@ -4,6 +4,7 @@
 //! When the table is full, a call just goes on coming to the tracer. Of two keys with one slot the
 //! later gets it, so that a call that is made once cannot shut out one that is made all the time.
 
+use std::mem::offset_of;
 use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
@@ -13,10 +14,11 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use toolahead_model::Timestamp;
 use toolahead_record::{NodeId, QuickMap};
 
 use super::code::{
-    ENTRIES, HASH_FACTOR, NUMBERS, OPENS, PASSES, READS, SHAPES, SIZE, SLOT_BITS, SLOTS,
+    CHECKS, ENTRIES, HASH_FACTOR, NUMBERS, PASSES, READS, SHAPES, SIZE, SLOT_BITS, SLOTS,
     stub_and_bootstrap,
 };
 use super::shape::{Shape, Subject};
@@ -35,6 +37,8 @@ pub enum Answer<'a> {
     Passes,
     /// The same for an open, which must lead to this device and inode.
     Opens((u64, u64)),
+    /// The same for a listing, after which the folder must still have this ctime.
+    Lists(Timestamp),
 }
 
 /// What an answer rests on.
@@ -94,15 +98,22 @@ impl Answers {
         let Some(key) = self.shapes.get(&call.number).and_then(|it| it.key(call, subject)) else {
             return;
         };
-        let identity;
+        let expected;
         let (result, data) = match answer {
             Answer::Fails(errno) => (-(errno as i32), &[][..]),
             Answer::Status(data) => (0, data),
             Answer::Reads(data) => (READS, data),
             Answer::Passes => (PASSES, &[][..]),
             Answer::Opens((device, inode)) => {
-                identity = [device, inode].map(u64::to_ne_bytes);
-                (OPENS, identity.as_flattened())
+                expected =
+                    [offset_of!(libc::stat, st_dev) as u64, device, inode].map(u64::to_ne_bytes);
+                (CHECKS, expected.as_flattened())
+            }
+            Answer::Lists(ctime) => {
+                let (at, (seconds, nanoseconds)) =
+                    (offset_of!(libc::stat, st_ctime), ctime.split());
+                expected = [at as u64, seconds as u64, nanoseconds as u64].map(u64::to_ne_bytes);
+                (CHECKS, expected.as_flattened())
             }
         };
         let lengths = [key.len() as u16, data.len() as u16].map(u16::to_ne_bytes);

@@ -25,7 +25,8 @@ pub const NO_ARGUMENT: u8 = 6;
 
 /// The results that tell the stub to make the call itself. 0 and below are the call's own.
 pub const PASSES: i32 = 1;
-pub const OPENS: i32 = 2;
+/// The entry's data is an offset in a `stat`, and two words that the descriptor must then have there.
+pub const CHECKS: i32 = 2;
 /// The call fills its buffer with the entry's data, and returns how much that is.
 pub const READS: i32 = 3;
 /// The part of a `stat` with the size and the times.
@@ -46,7 +47,7 @@ macro_rules! assemble {
             SIZE = const code::SIZE,
             AFTER_OWN_FSTAT = const code::AFTER_OWN_FSTAT,
             AFTER_PASSED_CALL = const code::AFTER_PASSED_CALL,
-            OPENS = const code::OPENS,
+            CHECKS = const code::CHECKS,
             READS = const code::READS,
             SIZE_AT = const code::SIZE_AT,
             SIZE_AND_TIMES = const code::SIZE_AND_TIMES,

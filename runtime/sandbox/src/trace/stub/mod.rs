@@ -87,12 +87,9 @@ impl Stub {
 
     /// Takes a stopped thread that is in our code back to the C library's, to make its call there.
     /// A signal's handler may unwind the stack, as `pthread_cancel` does, and ours has no tables for that.
-    pub(super) fn back_out(tracee: Tracee, findings: &Findings) -> nix::Result<()> {
-        // A file that is open by now is handed to the caller, and we check it in the stub's place.
-        if arch::back_out(tracee)? == Some(libc::SYS_openat as u64) {
-            findings.recheck();
-        }
-        Ok(())
+    /// If the stub has made the call by now, the thread gets its result, and the call is returned.
+    pub(super) fn back_out(tracee: Tracee) -> nix::Result<Option<SystemCall>> {
+        arch::back_out(tracee)
     }
 
     /// Whether a fault of the stopped thread may be our code's.

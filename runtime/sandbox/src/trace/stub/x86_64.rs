@@ -4,7 +4,7 @@ use nix::sys::ptrace;
 
 use super::Stub;
 use super::code::{self, assemble, stub_and_bootstrap};
-use crate::trace::tracee::{PAGE, Tracee};
+use crate::trace::tracee::{PAGE, SystemCall, Tracee};
 
 /// Just below where the kernel puts programs. Nothing else comes there, and sanitizers leave it free.
 const BASE: u64 = 0x5550_0000_0000;
@@ -54,8 +54,7 @@ pub fn is_to_blame(tracee: Tracee) -> nix::Result<bool> {
     tracee.position().map(Stub::holds)
 }
 
-/// Returns the number of the call, if the stub has made it.
-pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
+pub fn back_out(tracee: Tracee) -> nix::Result<Option<SystemCall>> {
     let mut it = ptrace::getregs(tracee.0)?;
     let mut passed = None;
     if !Stub::holds(it.rip) {
@@ -70,11 +69,12 @@ pub fn back_out(tracee: Tracee) -> nix::Result<Option<u64>> {
         passed = code::passed(it.rip - BASE, it.rax, &saved);
         [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, _, it.rbx, it.rax, it.rip] = saved;
     }
-    let number = passed.map(|_| it.rax);
+    let arguments = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
+    let made = passed.map(|_| SystemCall { number: it.rax, arguments });
     if let Some(result) = passed {
         (it.rax, it.rip) = (result, it.rip + CALL.len() as u64);
     }
-    ptrace::setregs(tracee.0, it).map(|()| number)
+    ptrace::setregs(tracee.0, it).map(|()| made)
 }
 
 /// `displaced; lea r11, [the syscall]; mov rcx, the stub; jmp rcx`. A call destroys both registers.

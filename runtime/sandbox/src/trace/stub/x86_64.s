@@ -131,8 +131,8 @@ toolahead_stub:
     jb .Lcompare
 
     movsxd r9, dword ptr [r8 + 4]
-    cmp r9, {OPENS}
-    je .Lopen
+    cmp r9, {CHECKS}
+    je .Lpass_and_check
     cmp r9, {READS}
     je .Lread
     test r9, r9
@@ -176,34 +176,44 @@ toolahead_stub:
     mov r9, rax
     jmp .Lanswer
 
-    # The entry's data is the device and the inode that the path must lead to.
-.Lopen:
+    # r8 is the entry's data. The descriptor is an open's result, or a listing's argument.
+.Lpass_and_check:
     lea r8, [r8 + rdx + 8]
-    mov eax, {SYS_openat}
+    mov eax, [rsp + .Lkey]
     mov rdi, [rsp + .Lsaved]
     mov rsi, [rsp + .Lsaved + 8]
     mov rdx, [rsp + .Lsaved + 16]
-    lea r10, [rip + .Lopened]
+    lea r10, [rip + .Lmade]
     jmp .Lpassed_call
-.Lopened:
+.Lmade:
     test rax, rax
     js .Lreturn
     mov r9, rax
-    mov edi, eax
+    test byte ptr [rbx], {MAKES_DESCRIPTOR}
+    cmovnz edi, eax
     lea rsi, [rsp + .Lresult]
     mov eax, {SYS_fstat}
     lea r10, [rip + .Lcheck]
     jmp .Lown_fstat
 .Lcheck:
-    mov rcx, [r8]
+    add rsi, [r8]
+    mov rcx, [r8 + 8]
     xor rcx, [rsi]
     or rax, rcx
-    mov rcx, [r8 + 8]
+    mov rcx, [r8 + 16]
     xor rcx, [rsi + 8]
     or rax, rcx
     jz .Lanswer
+    test byte ptr [rbx], {MAKES_DESCRIPTOR}
+    jz .Lreport
     # The tracer takes the fault, and ends the run.
     hlt
+    # The run itself may have changed the folder. The tracer judges that by a listing with no room.
+.Lreport:
+    mov eax, [rsp + .Lkey]
+    xor edx, edx
+    syscall
+    jmp .Lanswer
 
     # An open fails for lack of a descriptor first. So does this call, which then fails for its pointer.
 .Lfail:

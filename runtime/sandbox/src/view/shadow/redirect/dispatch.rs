@@ -43,6 +43,10 @@ impl Handler for Redirects<'_> {
         self.observer.decide_by(call, |stop, as_usual| self.kept.decide(stop, as_usual))
     }
 
+    fn catch_up(&mut self) -> Option<std::time::Duration> {
+        self.observer.catch_up()
+    }
+
     fn awaits(&self, tracee: Tracee) -> bool {
         self.observer.awaits(tracee)
     }
