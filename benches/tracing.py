@@ -16,6 +16,8 @@ from suites import CARGO, GO, MYPY, MYPY_STRICT, PYTEST, RIPGREP, TSC, VITEST, S
 SUITES = {PYTEST: 1.1, VITEST: 1.1, TSC: 1.1, MYPY: 1.3, MYPY_STRICT: 1.3, GO: 1.3, CARGO: 1.3}
 # Optimised, so that it takes over 30 s.
 COLD_BUILD = replace(RIPGREP, command="cargo build --release")
+# A shared machine's speed moves by a fifth from one run to the next.
+ROUNDS = 31
 SHORT_LEAD = 0.3
 # Time for what follows a hit, which an agent's thinking gives: clearing up, and setting up the spare.
 PAUSE = 0.5
@@ -37,9 +39,9 @@ def prepare(quick: bool) -> None:
 
 def measure(quick: bool) -> Iterator[Row]:
     for suite, target in SUITES.items():
-        yield slowdown(suite, 1 if quick else 9, target)
+        yield slowdown(suite, 1 if quick else ROUNDS, target)
     if not quick:
-        yield slowdown(RIPGREP, 9, SUITES[CARGO])
+        yield slowdown(RIPGREP, ROUNDS, SUITES[CARGO])
         yield cold_build()
     yield short_lead(10_000 if quick else 50_000, 2 if quick else 9)
 

@@ -101,20 +101,19 @@ impl Record {
     /// Whether the live folder's entries are as they were when the run last listed it.
     pub fn is_listed_as_it_is(&self, id: NodeId) -> bool {
         let Seen::Present { folder: Some(folder), .. } = &self[id].input.seen else { return true };
-        let now = || fs::stamp(self[id].path()).ok().flatten().map(|now| now.ctime);
         folder.listing.is_some()
-            && (!self.is_input(id) || folder.as_of.is_some_and(|it| Some(it) == now()))
+            && (!self.is_input(id)
+                || folder.as_of.is_some_and(|it| Some(it) == self.live_ctime(id)))
     }
 
-    /// Of a live folder that the run is about to list, if it is an input.
-    pub fn ctime_to_confirm(&self, id: NodeId) -> Option<Timestamp> {
-        let stamp = self.is_input(id).then(|| fs::stamp(self[id].path()));
-        Some(stamp?.ok()??.ctime)
+    /// As it is now.
+    pub fn live_ctime(&self, id: NodeId) -> Option<Timestamp> {
+        Some(fs::stamp(self[id].path()).ok()??.ctime)
     }
 
     /// The run has listed it, and may have seen whatever has come or gone since `ctime`.
     pub fn confirm_listing(&mut self, id: NodeId, ctime: Timestamp) {
-        if self.ctime_to_confirm(id) != Some(ctime) {
+        if self.live_ctime(id) != Some(ctime) {
             self.void(id);
         }
     }

@@ -270,6 +270,11 @@ libc, buffer = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(25
 here = os.getcwd()
 for path in f'{here}/a/', f'{here}/a/.', f'{here}/l/.', '/proc/self/cwd/a/.', '/proc/self/cwd/a/', '/proc/self/exe/.':
     print([[os.access(path, mode), ask(lambda: facts(os.stat(path)))] for mode in (os.W_OK, os.R_OK) * 2])
+open('new', 'w').close()
+for path in 'a/', 'new/':
+    calls = os.mkdir, os.unlink, os.rmdir, os.utime, lambda it: os.chmod(it, 0o600), lambda it: os.open(it, os.O_CREAT)
+    pairs = [lambda: os.rename(path, 'b'), lambda: os.rename('l', path), lambda: os.symlink('b', path), lambda: os.link(path, 'b')]
+    print([ask(lambda: call(path)) for call in calls], [*map(ask, pairs)])
 print(os.lstat('/proc/self/cwd/') == os.stat('.'), libc.statx(0, f'{here}/a'.encode(), 0x6000, 0, buffer))
 for length in 4095, 4096, 4200, 4500:
     path = f'{here}/a'.rjust(length, '/')
@@ -277,11 +282,14 @@ for length in 4095, 4096, 4200, 4500:
     replays(host, "touch a; ln -s /proc/self/cwd/a l", &python(&format!("{LOOK}{script}")));
 }
 
-fn a_live_folder_that_the_run_has_removed_shows_no_links(host: &Host) {
+/// Only our FUSE overlay shows it as removed.
+fn the_status_of_a_live_folder_that_the_run_has_removed(host: &Host) {
     let script =
         "folder = os.open('d', os.O_DIRECTORY); os.rmdir('d'); print(os.fstat(folder).st_nlink)";
     never_replays(host, "mkdir d", &python(&format!("{LOOK}{script}")));
 }
+
+on_hosts!(removed [overlay_user, overlay, shadow] [] the_status_of_a_live_folder_that_the_run_has_removed);
 
 /// A second walk through a path that the run has touched takes no new look at it.
 fn a_touched_path_becomes_another_kind_of_file(host: &Host) {
@@ -300,7 +308,6 @@ on_every_traced_host!(
     a_touched_path_becomes_another_kind_of_file,
     a_folder_that_the_run_changes_during_a_listing_keeps_the_stub,
     calls_with_wrong_arguments_fail_as_they_would,
-    a_live_folder_that_the_run_has_removed_shows_no_links,
     repeats_stay_in_the_process,
     the_status_of_an_open_file_follows_plain_writes,
     answers_follow_the_writes_of_any_process,

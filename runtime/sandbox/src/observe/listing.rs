@@ -68,14 +68,8 @@ impl Stop<'_> {
         if self.record.classes.has(Mark::Swept, path) {
             return self.sweep(id);
         }
-        if let Some(origin) = self.record[id].origin()
-            && let Some(ctime) = self.record.ctime_to_confirm(origin)
-        {
-            self.scene.unconfirmed.borrow_mut().add(self.call.tracee, origin, ctime);
-        }
-        if self.record[id].origin().is_some_and(|origin| !self.record.is_listed_as_it_is(origin)) {
-            let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;
-            self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });
+        if let Some(origin) = self.record[id].origin() {
+            self.depend_on_listing(id, origin)?;
         }
         let has_moved = self.record[id].origin().is_some_and(|origin| origin != id);
         if !has_moved && !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
@@ -99,6 +93,18 @@ impl Stop<'_> {
                 Ok(self.deny(Taint::Hole(what), Errno::EIO))
             }
         }
+    }
+
+    fn depend_on_listing(&mut self, id: NodeId, origin: NodeId) -> nix::Result<()> {
+        if let Some(ctime) = self.record.live_ctime(origin).filter(|_| self.record.is_input(origin))
+        {
+            self.scene.unconfirmed.borrow_mut().add(self.call.tracee, origin, ctime);
+        }
+        if !self.record.is_listed_as_it_is(origin) {
+            let is_at_start = !self.record.is_listed(id) || self.offset()? == 0;
+            self.record.read(id, if is_at_start { Read::Entries } else { Read::FurtherEntries });
+        }
+        Ok(())
     }
 
     fn offset(&self) -> nix::Result<u64> {

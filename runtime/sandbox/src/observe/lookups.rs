@@ -64,6 +64,8 @@ impl Lookups {
         if let [Walk { written, target: Some(target), .. }] = &stop.walks[..]
             && written.starts_with(b"/")
             && !target.touched
+            // By /proc/self, the same path would lead us elsewhere.
+            && !stop.passed.contains(&stop.scene.proc)
             && matches!(
                 target.kind,
                 None | Some(FileKind::File | FileKind::Directory | FileKind::Link)

@@ -246,7 +246,9 @@ impl Stop<'_> {
     pub fn conclude(&mut self, pending: Pending, result: Result<i64, Errno>) -> Result<i64, Errno> {
         match (pending, result) {
             (Pending::Write(write, kinds), result) => return self.wrote(write, kinds, result),
-            (Pending::Access(id, mode), Err(errno)) => return self.accessed(id, mode, errno),
+            (Pending::Access(id, mode), Err(errno)) if errno != Errno::ENOTDIR => {
+                return self.accessed(id, mode, errno);
+            }
             (Pending::Listed { saved, length }, _) => {
                 if result.and_then(|_| self.call.tracee.restore(*saved, Ok(length))).is_err() {
                     self.taint(Taint::Hole("cannot seek in a folder".to_owned()));

@@ -111,7 +111,10 @@ impl Stop<'_> {
             && !node.is_apart()
             && node.helper_path().is_none()
             && !node.is_foreseen()
-            && self.walks.first().is_some_and(|it| it.written.starts_with(b"/"))
+            && self.walks.first().is_some_and(|it| {
+                it.written.starts_with(b"/")
+                    && (!it.written.ends_with(b"/") || target.kind == Some(FileKind::Directory))
+            })
             && access(node.path(), AccessFlags::from_bits_truncate(mode)).is_ok()
     }
 

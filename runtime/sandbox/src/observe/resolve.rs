@@ -169,8 +169,8 @@ impl Stop<'_> {
         loop {
             let rest = &path[position..];
             let Some(start) = rest.iter().position(|byte| *byte != b'/') else {
-                // A slash at the end asks for a folder.
-                let wants_folder = !rest.is_empty();
+                // The target of a link may end in a slash, and so ask for a folder.
+                let wants_folder = links > 0 && !rest.is_empty();
                 let is_other = here.kind.is_some_and(|it| it != FileKind::Directory);
                 return Ok(Some(Target { complete: !(wants_folder && is_other), ..here }));
             };

@@ -52,7 +52,7 @@ impl Stop<'_> {
         let target = self.resolve_unchecked(at)?;
         let (call, mask) = (self.call.system_call(), mask_of(layout, self.call.arguments));
         let buffer = call.arguments[if layout == Layout::Stat { at.next() } else { 4 }];
-        let naming = self.naming(at);
+        let naming = self.naming(at, target);
         let mut shown = None;
         let status = match (target, naming) {
             (_, Naming::Wrongly) => None,
@@ -117,12 +117,14 @@ impl Stop<'_> {
         if let Follow::Unless(index) = at.follow { self.int(index) } else { 0 }
     }
 
-    fn naming(&self, at: PathArgument) -> Naming {
+    fn naming(&self, at: PathArgument, target: Option<Target>) -> Naming {
         let flags = self.status_flags(at);
         let written = self.walks.first().map_or(&[][..], |walk| &walk.written);
+        let is_folder = target.is_none_or(|it| it.kind.is_none_or(|it| it == FileKind::Directory));
         match written {
             [] if at.path.is_some() && flags & libc::AT_EMPTY_PATH == 0 => Naming::Wrongly,
             [] => self.descriptor(at).map_or(Naming::Path, Naming::Descriptor),
+            [.., b'/'] if !is_folder => Naming::Wrongly,
             _ => Naming::Path,
         }
     }
@@ -300,7 +302,9 @@ impl Stop<'_> {
         let class = self.record[target.id].class();
         let folder = self.live_folder_above(target.id);
         let folder = folder.filter(|_| target.found().is_some() && class != Class::Secret);
-        let (Some(folder), Naming::Path | Naming::Descriptor(_)) = (folder, self.naming(at)) else {
+        let (Some(folder), Naming::Path | Naming::Descriptor(_)) =
+            (folder, self.naming(at, Some(target)))
+        else {
             return Ok(self.reading(target));
         };
         let mut found = MaybeUninit::<libc::statfs>::zeroed();

@@ -93,10 +93,12 @@ impl Call<'_, '_, '_> {
         let from_walk = self.walk(0)?;
         let (to_walk, to) = self.name(1, to)?;
         let source = from_walk.target.map(|target| self.reached(target)).transpose()?;
-        if let Some(source) = source {
-            self.metadata(source.id)?;
-        }
-        if to.kind.is_some() {
+        if let Some(source) = source
+            && !self.metadata(source.id)?.is_dir()
+            && from_walk.written.ends_with(b"/")
+        {
+            return Err(Errno::ENOTDIR.into());
+        } else if to.kind.is_some() {
             return Err(Errno::EEXIST.into());
         } else if to_walk.written.ends_with(b"/") {
             return Err(Errno::ENOENT.into());
