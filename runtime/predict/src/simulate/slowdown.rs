@@ -10,12 +10,12 @@ use crate::shape::assignments;
 
 /// The traced runs of `docs/benchmarks.md`. These tools are also known to hit.
 pub const MEASURED: [(&str, f64); 6] = [
-    ("cargo", 1.37),
-    ("go", 1.24),
-    ("mypy", 1.44),
-    ("pytest", 1.14),
-    ("tsc", 1.0),
-    ("vitest", 1.07),
+    ("cargo", 1.42),
+    ("go", 1.25),
+    ("mypy", 1.35),
+    ("pytest", 1.03),
+    ("tsc", 1.09),
+    ("vitest", 1.03),
 ];
 /// About the median of those, for every other tool.
 const UNMEASURED: f64 = 1.2;
