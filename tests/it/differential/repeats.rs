@@ -247,6 +247,28 @@ os.rename('d', 'old'); look(); os.rename('old/e', 'd'); look()";
     replays(host, "mkdir -p d/e", &python(&script));
 }
 
+fn a_listing_has_the_live_inodes_of_its_folder_and_the_one_above(host: &Host) {
+    let script = "import ctypes, struct
+libc, buffer = ctypes.CDLL(None), ctypes.create_string_buffer(1 << 16)
+def dots(path):
+    folder = os.open(os.path.abspath(path), os.O_DIRECTORY)
+    rest = b''
+    while (length := libc.getdents64(folder, buffer, 1 << 16)) > 0: rest += buffer.raw[:length]
+    while rest:
+        inode, _, length = struct.unpack_from('QQH', rest)
+        name, rest = rest[19:length].split(bytes(1))[0].decode(), rest[length:]
+        if name in '..': yield name, inode == os.stat(f'{path}/{name}').st_ino
+def show(): print([sorted(dots(path)) for path in ['.', 'd', 'd/e', 'd/e/f'] * 2])
+show(); open('d/e/new', 'w'); show(); open('new', 'w'); show()";
+    replays(host, "mkdir -p d/e/f", &python(&format!("{LOOK}{script}")));
+}
+
+fn a_walk_keeps_its_place_while_it_lists_many_folders(host: &Host) {
+    let script = "print(sum(len(os.listdir(it)) for it in os.scandir() if it.name.isdigit()))";
+    let setup = "seq 300 | xargs mkdir; touch 1/a 300/a";
+    replays(host, setup, &python(&format!("{LOOK}{script}")));
+}
+
 /// Each first write comes while another process has the stub list that folder.
 fn a_folder_that_the_run_changes_during_a_listing_keeps_the_stub(host: &Host) {
     let script = "import ctypes, resource, time
@@ -305,6 +327,8 @@ rm a/b; echo > a/b; show; rm a/b; ln -s ../other a/b; show";
 
 on_every_traced_host!(
     an_open_folder_has_the_status_of_its_name,
+    a_listing_has_the_live_inodes_of_its_folder_and_the_one_above,
+    a_walk_keeps_its_place_while_it_lists_many_folders,
     a_touched_path_becomes_another_kind_of_file,
     a_folder_that_the_run_changes_during_a_listing_keeps_the_stub,
     calls_with_wrong_arguments_fail_as_they_would,

@@ -1,5 +1,5 @@
 //! Listing a folder. A view would give a live one in which the run has made changes in another
-//! order, and with the inodes of copies, so we answer for it.
+//! order, and with the inodes of copies, so we answer for it. The top of an overlay is such a copy.
 //!
 //! The entries are written into the caller's buffer, and the call becomes an `lseek`, so that the
 //! descriptor's own offset says how far it has got, however it is shared or rewound.
@@ -23,7 +23,9 @@ use crate::trace::{DESCRIPTOR, Lane};
 const NAME_AT: usize = 19;
 /// Offsets from here on are ours: far above a count of entries, and far below ext4's hashes.
 const FIRST_OFFSET: u64 = 1 << 40;
+/// A listing is forgotten once it is beyond both. A walk keeps the first open until its end.
 const LISTINGS_KEPT: usize = 256;
+const ENTRIES_KEPT: u64 = 200_000;
 
 /// The entries of folders as they were when a reader started, by first offset.
 #[derive(Default)]
@@ -36,7 +38,8 @@ impl Listings {
     fn add(&mut self, entries: Vec<Entry>) -> u64 {
         let first = FIRST_OFFSET + self.used;
         self.used += entries.len() as u64 + 1;
-        self.kept.truncate(LISTINGS_KEPT);
+        let recent = self.kept.partition_point(|(begins, _)| first - begins < ENTRIES_KEPT);
+        self.kept.truncate(recent.max(LISTINGS_KEPT));
         self.kept.push_front((first, entries));
         first
     }
@@ -71,9 +74,9 @@ impl Stop<'_> {
         if let Some(origin) = self.record[id].origin() {
             self.depend_on_listing(id, origin)?;
         }
-        let has_moved = self.record[id].origin().is_some_and(|origin| origin != id);
-        if !has_moved && !self.record.has_changes_in(id) && !self.is_left_behind(id)? {
-            self.shown_to_stub(id).inspect(|shown| self.answer_listing_ahead(id, shown));
+        if self.is_listed_as_live(id) && !self.is_left_behind(id)? {
+            let shown = self.scene.has_namespaces.then(|| self.shown_to_stub(id)).flatten();
+            shown.inspect(|shown| self.answer_listing_ahead(id, shown));
             return Ok(Decision::Allow);
         }
         let (offset, mut listings) = (self.offset()?, self.scene.listings.borrow_mut());
@@ -93,6 +96,14 @@ impl Stop<'_> {
                 Ok(self.deny(Taint::Hole(what), Errno::EIO))
             }
         }
+    }
+
+    /// Whether the view's own listing is that of a real run, down to the inodes of `.` and `..`.
+    pub(super) fn is_listed_as_live(&self, id: NodeId) -> bool {
+        let node = &self.record[id];
+        node.origin().is_none_or(|origin| origin == id)
+            && !self.record.has_changes_in(id)
+            && !node.path().ancestors().take(2).any(|it| self.scene.sight.is_top(it))
     }
 
     fn depend_on_listing(&mut self, id: NodeId, origin: NodeId) -> nix::Result<()> {
@@ -118,11 +129,17 @@ impl Stop<'_> {
         let (node, sight) = (&self.record[id], self.scene.sight);
         let live_inode = |id: NodeId| Some(self.record[self.record[id].origin()?].live()?.inode);
         let own = fs::metadata(sight.locate(node.path()))?;
-        let dots = [(".", id), ("..", node.parent())].map(|(name, id)| Entry {
-            name: name.into(),
-            inode: live_inode(id).unwrap_or(own.ino()),
-            kind: own.file_type(),
-        });
+        // At the top of a file system, a listing does not look above it.
+        let device = |id: NodeId| self.record[id].live().map(|it| it.device);
+        let is_mounted = device(id).zip(device(node.parent())).is_some_and(|(own, it)| own != it);
+        let dots =
+            [(".", id), ("..", if is_mounted { id } else { node.parent() })].map(|(name, id)| {
+                Entry {
+                    name: name.into(),
+                    inode: live_inode(id).unwrap_or(own.ino()),
+                    kind: own.file_type(),
+                }
+            });
         let mut entries = [&dots[..], &sight.list(node.path())?].concat();
         let moved_from = node.origin().filter(|origin| *origin != id);
         for entry in &mut entries[dots.len()..] {

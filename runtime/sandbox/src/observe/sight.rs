@@ -28,6 +28,9 @@ pub trait Sight {
     /// Whether writes and locks at `path` stay in the view.
     fn covers(&self, path: &Path) -> bool;
 
+    /// Whether the folder is the top of an overlay, whose inode is its upper half's.
+    fn is_top(&self, folder: &Path) -> bool;
+
     /// Makes it possible for the run to rename this live folder.
     fn make_movable(&self, folder: &Path) -> io::Result<()>;
 

@@ -12,6 +12,7 @@ use toolahead_fs::Entry;
 
 use super::mounts::Mounts;
 use super::rename;
+use super::roots::Root;
 use crate::observe::Sight;
 use crate::processes::Processes;
 
@@ -95,6 +96,11 @@ impl Sight for Inside<'_> {
 
     fn covers(&self, path: &Path) -> bool {
         self.mounts.roots.iter().any(|root| path.starts_with(&root.lower))
+    }
+
+    fn is_top(&self, folder: &Path) -> bool {
+        let is_mounted = |root: &Root| root.upper.exists() || root.fuse_upper().exists();
+        self.mounts.roots.iter().any(|root| root.lower == folder && is_mounted(root))
     }
 
     fn make_movable(&self, folder: &Path) -> io::Result<()> {

@@ -119,6 +119,10 @@ impl Sight for Shadow {
         Ok(())
     }
 
+    fn is_top(&self, _: &Path) -> bool {
+        false
+    }
+
     fn has_replaced_folders(&self) -> bool {
         false
     }
