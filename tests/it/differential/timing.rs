@@ -277,7 +277,9 @@ fn edits_close_together_start_one_run(host: &Host) {
 fn only_a_successful_edit_raises_the_generation(host: &Host) {
     learned(host, "cat a", |play| {
         let edit = |old| json!({"file_path": "a", "old_string": old, "new_string": "1"});
-        play.ahead(T);
+        // With no change since the first call, the hit would be a repeat, and start a guess of another.
+        play.sh("echo 2 > a");
+        play.think();
         play.with_toolahead(|play| {
             let generation = || play.status()["config"]["mutation_generation"].as_u64().unwrap();
             let before = generation();
@@ -285,7 +287,7 @@ fn only_a_successful_edit_raises_the_generation(host: &Host) {
             assert_eq!(generation(), before);
         });
         play.hit(T);
-        assert_ne!(play.call_tool("edit_file", edit("0"))["isError"], true);
+        assert_ne!(play.call_tool("edit_file", edit("2"))["isError"], true);
         play.think();
         assert_eq!(play.hit(T).out(), "1\n");
     });
