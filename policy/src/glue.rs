@@ -70,6 +70,11 @@ pub fn is_chore(program: &str) -> bool {
     STEPS.contains(&program) || CHORES.contains(&program)
 }
 
+/// Whether the program uses no file but those that it is given.
+pub(crate) fn only_filters(program: &str) -> bool {
+    FILTERS.contains(&program) || STRONG_FILTERS.contains(&program)
+}
+
 fn is_filter(command: &Command, filters: &[&str]) -> bool {
     command.stdin == Source::Pipe && command.program().is_some_and(|name| filters.contains(&name))
 }

@@ -90,7 +90,7 @@ fn the_lines_that_agents_write_are_plain() {
     for line in [
         "set -euo pipefail; cd \"$DIR\" && source .venv/bin/activate && A=1 pytest -k 'a(b)' 2>&1",
         "export A=$PWD/src; if ! pytest >\"$TMPDIR/log\"; then echo \"failed ($?)\"; exit 1; fi",
-        "for n in 1 2; do (pytest \"${A:-a}\" $(pwd)) | { :; }; echo ${PIPESTATUS[0]}; done",
+        "for n in 1 2; do : | { (pytest \"${A:-a}\" $(pwd)); }; echo ${PIPESTATUS[0]}; done",
         "~/bin/edit *.py <<'END'\n$(type pytest) &\nEND\npytest",
     ] {
         for shell in ["", "zsh"] {
@@ -109,6 +109,17 @@ fn one_form_that_is_not_known_turns_the_shim_off() {
         set -u; pytest >$A\nexport -f a\n[[ a ]]\nif :; then type a; fi\necho '";
     for form in forms.lines() {
         assert_eq!(plain("", &format!("pytest; {form}")), None, "{form}");
+    }
+}
+
+#[test]
+fn only_filters_may_read_a_check() {
+    for line in ["pytest | grep -v a | sort", "(cd a; pytest) | tee log", "ls | xargs ls; pytest"] {
+        assert!(plain("", line).is_some(), "{line}");
+    }
+    let readers = "xargs ls\ntail | sh\n(sleep 1; cat)\n{ cat; }\n$DIR/tail\ngrep $(ls)\n:\npytest";
+    for reader in readers.lines() {
+        assert_eq!(plain("", &format!("{{ pytest; }} | {reader}")), None, "{reader}");
     }
 }
 

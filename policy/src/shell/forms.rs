@@ -9,6 +9,7 @@ use brush_parser::ast::{
 };
 
 use super::{NESTING_LIMIT, Word, base_name, walk, word};
+use crate::glue::only_filters;
 
 /// The built-ins and reserved words of bash and zsh.
 const BUILT_INS: &str = "- . : [ alias autoload bg bind bindkey break builtin bye caller cd chdir \
@@ -75,8 +76,23 @@ impl Forms<'_> {
             let later = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
             for pipeline in [&chain.first].into_iter().chain(later) {
                 require(pipeline.timed.is_none())?;
-                pipeline.seq.iter().try_for_each(|command| self.command(command, depth))?;
+                self.pipeline(&pipeline.seq, depth)?;
             }
+        }
+        Some(())
+    }
+
+    /// A replay prints while it can still be rolled back, so its readers must keep off the files.
+    fn pipeline(&mut self, stages: &[ast::Command], depth: usize) -> Option<()> {
+        let mut follows_replay = false;
+        for stage in stages {
+            let earlier = std::mem::take(&mut self.programs);
+            self.command(stage, depth)?;
+            let is_filter = matches!(stage, ast::Command::Simple(_))
+                && matches!(Vec::from_iter(&self.programs)[..], [only] if only_filters(only));
+            require(!follows_replay || is_filter)?;
+            follows_replay |= self.programs.iter().any(|it| self.wrapped.contains(&it.as_str()));
+            self.programs.extend(earlier);
         }
         Some(())
     }

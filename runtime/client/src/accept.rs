@@ -114,7 +114,7 @@ impl Validated<'_> {
             if *origin != Origin::Shell || !readers::may_leave() {
                 return Ok(());
             }
-            let (bytes, printed) = replay.print();
+            let (bytes, printed) = replay.print(prepared.asked.outlets.is_some());
             shown = Some(bytes);
             match printed {
                 Ok(()) => {}
@@ -124,6 +124,9 @@ impl Validated<'_> {
                 Err(Unprinted::ReaderLeft) => {
                     let how = "having a reader that left before the end of the output";
                     return Err(Miss::CallDiffers(how.to_owned()));
+                }
+                Err(Unprinted::ReaderLagged) => {
+                    return Err(Miss::CallDiffers("having a reader that lags".to_owned()));
                 }
             }
             Ok(())

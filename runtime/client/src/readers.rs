@@ -4,12 +4,15 @@
 //! each burst of output waits until the one before is read, and the last one must be read too.
 
 use std::cell::OnceCell;
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::libc::O_NONBLOCK;
 use nix::poll::{PollFd, PollFlags, poll};
 use toolahead_model::{Outlet, Stream};
 use toolahead_process::ENDINGS;
@@ -60,6 +63,8 @@ impl Extent {
 
 pub(crate) enum Unprinted {
     ReaderLeft,
+    /// It left the pipe full for so long that a real run might have dropped the rest.
+    ReaderLagged,
     Failed(io::Error),
 }
 
@@ -67,6 +72,8 @@ struct Reader<'a> {
     outlet: BorrowedFd<'a>,
     /// It is a pipe, and has been read while we waited.
     is_prompt: bool,
+    /// The run may have set its writes not to block, as Node does.
+    may_not_wait: bool,
     /// Known once the first stage has read, and so has been started.
     pipeline: OnceCell<Pipeline>,
     written: Vec<u8>,
@@ -82,12 +89,14 @@ pub(crate) fn may_leave() -> bool {
 pub(crate) fn print(
     output: &mut impl Read,
     chunks: &[(Stream, u64)],
+    may_not_wait: bool,
 ) -> (Shown, Result<(), Unprinted>) {
     let (stdout, stderr, kinds) = (io::stdout(), io::stderr(), outlets());
     let mut readers =
         [(stdout.as_fd(), kinds[0]), (stderr.as_fd(), kinds[1])].map(|(outlet, kind)| Reader {
             outlet,
             is_prompt: kind == Some(Outlet::Pipe),
+            may_not_wait: may_not_wait && kind == Some(Outlet::Pipe),
             pipeline: OnceCell::new(),
             written: Vec::new(),
             burst: 0,
@@ -118,8 +127,13 @@ impl Reader<'_> {
 
     fn write(&mut self, mut piece: &[u8]) -> Result<(), Unprinted> {
         while !piece.is_empty() {
+            let began = Instant::now();
             while self.poll(PollFlags::POLLOUT, 10).is_empty() {
                 check_signals()?;
+                if self.may_not_wait && began.elapsed() > PATIENCE {
+                    self.take_back();
+                    return Err(Unprinted::ReaderLagged);
+                }
             }
             match nix::unistd::write(self.outlet, piece) {
                 Ok(count) => self.written.extend(piece.split_off(..count).unwrap_or_default()),
@@ -129,6 +143,21 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Empties the pipe of what we wrote, so that the command finds as much room as it would have.
+    fn take_back(&mut self) {
+        let again = format!("/proc/self/fd/{}", self.outlet.as_raw_fd());
+        let Ok(mut pipe) = File::options().read(true).custom_flags(O_NONBLOCK).open(again) else {
+            return;
+        };
+        let mut unread = Vec::new();
+        // It ends with EAGAIN, since we are a writer.
+        let _ = pipe.read_to_end(&mut unread);
+        let ours = unread.iter().rev().zip(self.written.iter().rev()).take_while(|(a, b)| a == b);
+        let ours = ours.count();
+        self.written.truncate(self.written.len() - ours);
+        let _ = nix::unistd::write(self.outlet, &unread[..unread.len() - ours]);
     }
 
     /// No event tells that a pipe has been read.

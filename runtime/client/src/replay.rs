@@ -54,8 +54,8 @@ impl Replay {
     }
 
     /// Writes it to our own streams at the pace of their readers, which leaves none for `write_to`.
-    pub(crate) fn print(&mut self) -> (Shown, Result<(), Unprinted>) {
-        readers::print(&mut self.output, &std::mem::take(&mut self.chunks))
+    pub(crate) fn print(&mut self, may_not_wait: bool) -> (Shown, Result<(), Unprinted>) {
+        readers::print(&mut self.output, &std::mem::take(&mut self.chunks), may_not_wait)
     }
 }
 

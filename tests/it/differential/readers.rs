@@ -54,6 +54,30 @@ child = subprocess.Popen(sys.argv[2:], stdout=subprocess.PIPE); child.wait(); pr
     });
 }
 
+/// As Node does when it exits with output pending.
+fn a_reader_that_lags_loses_what_the_command_would_not_wait_for(host: &Host) {
+    let script = "import os, time
+os.set_blocking(1, False); open('made', 'x')
+try:
+    for _ in range(20): os.write(1, bytes(4096)); time.sleep(0.01)
+except BlockingIOError: pass";
+    let lagging = "{ until test -e ../ended; do sleep 0.05; done; rm ../ended; wc -c; }";
+    differential(host, |play| {
+        prepare(play, "", &python(script));
+        play.ahead("@ ./t.sh | cat");
+        let call = format!("{{ echo early; (@ ./t.sh); touch ../ended; }} | {lagging}");
+        assert_eq!(play.miss(&call).out(), format!("{}\n", 6 + 15 * 4096));
+    });
+}
+
+fn one_that_lags_gets_all_from_a_command_that_waits(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", "seq 100000; touch late");
+        play.ahead("@ ./t.sh | cat");
+        assert_eq!(play.hit("@ ./t.sh | { sleep 0.6; wc -l; }").out(), "100000\n");
+    });
+}
+
 fn outlets_that_no_run_has(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "echo a long line; echo $? >&2");
@@ -121,6 +145,8 @@ on_every_traced_host!(
     so_does_one_behind_a_filter,
     one_that_leaves_after_the_last_write_does_not,
     a_parent_may_read_only_after_the_end,
+    a_reader_that_lags_loses_what_the_command_would_not_wait_for,
+    one_that_lags_gets_all_from_a_command_that_waits,
     outlets_that_no_run_has,
     a_log_in_the_workspace_has_the_size_of_the_output_so_far,
     a_log_in_the_workspace_is_the_file_that_takes_the_output,

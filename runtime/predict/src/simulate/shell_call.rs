@@ -12,6 +12,9 @@ use toolahead_policy::shell::{self, Command, Dialect, Sink, base_name};
 use super::{Prelude, Step};
 use crate::timeout;
 
+/// What sessions that were recorded on Windows have for the shell's programs.
+const POWERSHELL: [(&str, &str); 3] =
+    [("Set-Location ", "cd "), ("Select-Object ", "tail "), ("Select-String ", "grep ")];
 const EDITORS: &[&str] = &["patch", "apply_patch", "tee", "Set-Content"];
 const MOVERS: &[&str] =
     &["rm", "mv", "cp", "touch", "chmod", "ln", "rmdir", "Remove-Item", "Copy-Item"];
@@ -53,8 +56,7 @@ pub(super) fn below(workspace: &Path, path: &Path) -> String {
 
 /// The checks, `mixed` and `change` of a call.
 pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
-    // Sessions recorded on Windows have PowerShell's name for it.
-    let line = line.replace("Set-Location ", "cd ");
+    let line = POWERSHELL.iter().fold(line.to_owned(), |line, (from, to)| line.replace(from, to));
     let Ok(parsed) = shell::parse(&line) else {
         return Step { change: Some(Vec::new()), ..Step::default() };
     };
@@ -62,7 +64,7 @@ pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
     if WRITING_SCRIPT.iter().any(|sign| line.contains(sign)) {
         (step.mixed, step.change) = (true, Some(Vec::new()));
     }
-    let mut has_edited = false;
+    let (mut has_edited, mut wrapped) = (false, Vec::new());
     for command in &parsed.commands {
         let words: Vec<&str> = command.words.iter().map(AsRef::as_ref).collect();
         let dir = cwd.join(command.dir.as_deref().unwrap_or(Path::new("")));
@@ -80,6 +82,7 @@ pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
                 let kind = if take(&mut has_edited) { Prelude::Edit } else { |_| Prelude::Format };
                 step.prelude = step.change.take().map(kind);
             }
+            wrapped.extend(command.program());
             // Another value of a variable is another call.
             let set =
                 command.assignments.iter().map(|(name, value)| format!("{name}={}", value.text));
@@ -91,7 +94,7 @@ pub(super) fn step(line: &str, cwd: &Path, workspace: &Path) -> Step {
                 has_edited || command.nested || command.background || command.dir.is_none();
         }
     }
-    let is_shimmed = || shell::unaffected(&line, Dialect::Bash, &[]).is_some();
+    let is_shimmed = || shell::unaffected(&line, Dialect::Bash, &wrapped).is_some();
     step.mixed = !step.checks.is_empty() && (step.mixed || !is_shimmed());
     step
 }

@@ -30,9 +30,13 @@ fn a_change_comes_before_the_checks_or_after_them() {
 
 #[test]
 fn an_edit_between_checks_or_a_form_without_the_shim_rules_out_a_hit() {
-    for line in
-        ["time pytest", "mypy; rm x; pytest", "for i in 1 2; do pytest; done", "cd $X && pytest"]
-    {
+    for line in [
+        "time pytest",
+        "pytest | xargs ls",
+        "mypy; rm x; pytest",
+        "for i in 1 2; do pytest; done",
+        "cd $X && pytest",
+    ] {
         assert!(judged(line).1, "{line}");
     }
     for line in ["./setup && pytest", "pytest && git commit -m done", "pytest; rm x"] {
