@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::classes::matches_name;
+use crate::wildcards::matches_name;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

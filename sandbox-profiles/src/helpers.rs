@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use toolahead_model::{Environment, Taint};
 
-use crate::classes::matches_name;
+use crate::wildcards::matches_name;
 
 /// A daemon to which a tool hands its work. The data file says what each list means.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ mod proc;
 mod rules;
 mod runtimes;
 mod syscalls;
+mod wildcards;
 
 pub use builds::{BuildTool, Builds, Names};
 pub use classes::Classes;

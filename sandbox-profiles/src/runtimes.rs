@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::classes::matches_name;
 use crate::helpers::CommandLine;
+use crate::wildcards::matches_name;
 
 /// One whose answer tells one outlet from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

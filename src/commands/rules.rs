@@ -12,6 +12,7 @@ use toolahead_store::{LoadedPolicy, Project, ReplayList, RulesFile};
 
 use super::trust;
 use super::warm::Warm;
+use super::workspace::Root;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -24,7 +25,7 @@ pub enum Command {
     /// Show what toolahead.toml starts and permits, and approve its exact content
     Trust(Trust),
     /// Withdraw the approval of toolahead.toml
-    Untrust(Target),
+    Untrust(Root),
     /// Runs a service for the daemon, and ends it when stdin closes.
     #[command(hide = true)]
     Keep {
@@ -35,13 +36,6 @@ pub enum Command {
     /// Tells the shim whether its line can do with functions in place of programs.
     #[command(hide = true)]
     PlainLine { arguments: Vec<String> },
-}
-
-#[derive(Args)]
-pub struct Target {
-    /// The project's root [default: the project around the current folder]
-    #[arg(long, value_name = "DIR")]
-    project: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -64,7 +58,7 @@ pub struct Allow {
     #[arg(long, conflicts_with_all = ["command", "any", "remove"])]
     list: bool,
     #[command(flatten)]
-    target: Target,
+    target: Root,
 }
 
 #[derive(Args)]
@@ -81,7 +75,7 @@ pub struct Deny {
     #[arg(long, conflicts_with = "command")]
     list: bool,
     #[command(flatten)]
-    target: Target,
+    target: Root,
 }
 
 #[derive(Args)]
@@ -90,7 +84,7 @@ pub struct Trust {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    target: Target,
+    target: Root,
 }
 
 impl Command {
@@ -115,22 +109,6 @@ impl Command {
         // The change is made; a reader that has gone away is no failure.
         _ = std::io::Write::write_all(&mut std::io::stdout(), report.as_bytes());
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl Target {
-    pub(super) fn project(&self) -> anyhow::Result<Project> {
-        Ok(match &self.project {
-            Some(root) => Project::at(root)?,
-            None if std::path::Path::new("toolahead.toml").exists() => Project::at(".".as_ref())?,
-            None => Project::around(".".as_ref())?,
-        })
-    }
-
-    pub(super) fn created(&self) -> anyhow::Result<Project> {
-        let project = self.project()?;
-        project.create()?;
-        Ok(project)
     }
 }
 

@@ -7,7 +7,7 @@ use toolahead_model::{Isolation, printable};
 use toolahead_policy::{mask, shell};
 use toolahead_store::{LoadedPolicy, Project, WarmUp, WarmUps};
 
-use super::rules::Target;
+use super::workspace::Root;
 
 #[derive(clap::Args)]
 pub struct Warm {
@@ -20,7 +20,7 @@ pub struct Warm {
     #[arg(long, conflicts_with = "command")]
     list: bool,
     #[command(flatten)]
-    target: Target,
+    target: Root,
 }
 
 impl Warm {

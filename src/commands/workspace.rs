@@ -16,3 +16,27 @@ impl Workspace {
         self.workspace.as_deref().map_or_else(|| Project::around(Path::new(".")), Project::at)
     }
 }
+
+// The same for the commands that set its rules. A doc comment would become their help.
+#[derive(clap::Args)]
+pub struct Root {
+    /// The project's root [default: the project around the current folder]
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
+}
+
+impl Root {
+    pub fn project(&self) -> anyhow::Result<Project> {
+        Ok(match &self.project {
+            Some(root) => Project::at(root)?,
+            None if Path::new("toolahead.toml").exists() => Project::at(".".as_ref())?,
+            None => Project::around(".".as_ref())?,
+        })
+    }
+
+    pub fn created(&self) -> anyhow::Result<Project> {
+        let project = self.project()?;
+        project.create()?;
+        Ok(project)
+    }
+}

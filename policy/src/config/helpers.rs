@@ -2,8 +2,8 @@
 
 use toolahead_profiles::Helper;
 
-use super::reader::{Reader, number};
-use super::sections::{Named, path_fault};
+use super::paths;
+use super::reader::{Named, Reader, number};
 
 const KEYS: [&str; 8] =
     ["daemons", "clients", "except", "address", "ports", "state", "announces", "remedy"];
@@ -28,8 +28,8 @@ pub fn helper(reader: &mut Reader, entry: &Named) -> Helper {
         daemons: list("daemons", command_fault),
         clients: list("clients", command_fault),
         except: list("except", |_| None),
-        address: list("address", |text| path_fault(text, "address")),
-        state: list("state", |text| path_fault(text, "state")),
+        address: list("address", |text| paths::fault(text, "address")),
+        state: list("state", |text| paths::fault(text, "state")),
         announces: list("announces", |_| None),
         ports: ports(reader, entry),
         lists_processes: false,

@@ -2,6 +2,7 @@
 
 mod helpers;
 mod origin;
+mod paths;
 mod reader;
 mod secrets;
 mod sections;

@@ -9,6 +9,13 @@ use super::Problem;
 
 pub type Value<'t> = Spanned<DeValue<'t>>;
 
+/// One `[section.NAME]`.
+pub struct Named<'v, 'd> {
+    pub name: &'v str,
+    pub at: Range<usize>,
+    pub table: &'v DeTable<'d>,
+}
+
 pub struct Reader<'t> {
     text: &'t str,
     errors: Vec<Problem>,

@@ -7,20 +7,13 @@ use std::time::Duration;
 use toml::de::DeTable;
 use toolahead_model::Isolation;
 
-use super::reader::{Reader, Value, nearest, number};
-use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, Warm, helpers, secrets};
+use super::reader::{Named, Reader, Value, nearest, number};
+use super::{CommandRule, Config, HttpUrl, Paths, Prewarm, Ready, Service, Warm, helpers, paths};
 use crate::{Pattern, glue, shell};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer timeouts are cut to this, so that no deadline overflows.
 const LONGEST_TIMEOUT_S: f64 = 86_400.0;
-
-/// One `[section.NAME]`.
-pub struct Named<'v, 'd> {
-    pub name: &'v str,
-    pub at: Range<usize>,
-    pub table: &'v DeTable<'d>,
-}
 
 pub fn config(reader: &mut Reader, root: &DeTable) -> Config {
     reader.check_keys(
@@ -285,33 +278,9 @@ fn patterns(reader: &mut Reader, table: &DeTable, key: &str) -> Vec<Pattern> {
 fn paths(reader: &mut Reader, table: &DeTable, key: &str) -> Vec<PathBuf> {
     let texts = reader.strings(table, key).into_iter();
     texts
-        .filter_map(|(text, at)| match path_fault(text, key) {
+        .filter_map(|(text, at)| match paths::fault(text, key) {
             Some(fix) => reader.error(at, format!("\"{text}\" in `{key}` cannot be used: {fix}")),
             None => Some(text.into()),
         })
         .collect()
-}
-
-/// How to mend an entry of the list `key`, if it needs that.
-pub fn path_fault(text: &str, key: &str) -> Option<&'static str> {
-    let (path, is_helpers) = (Path::new(text), matches!(key, "address" | "state"));
-    let is_named = |part: Component| match part {
-        Component::Normal(name) => name.to_string_lossy().contains(|c| !"~*?".contains(c)),
-        _ => false,
-    };
-    Some(if let Some(fault) = secrets::fault(text).filter(|_| key == "secret") {
-        fault
-    } else if is_helpers && text.strip_prefix("$TEMP/").unwrap_or(text).contains('$') {
-        "the only variable is $TEMP, at the start; write ~/ for your home"
-    } else if !is_helpers && key != "secret" && text.contains(['*', '?', '$']) {
-        "wildcards and variables are not expanded; name a file or folder, with ~/ for your home"
-    } else if path.components().any(|part| part == Component::ParentDir) {
-        "write it without `..`"
-    } else if (is_helpers || matches!(key, "scratch" | "cache"))
-        && !path.strip_prefix("$TEMP").unwrap_or(path).components().any(is_named)
-    {
-        "it is too broad; name the tool's own folder"
-    } else {
-        return None;
-    })
 }

@@ -15,7 +15,7 @@ use crate::QuickMap;
 use crate::found::{Changed, Found};
 use crate::inodes::Aspect;
 use crate::node::{NodeId, ROOT};
-use crate::reads::Read;
+use crate::operation::Read;
 use crate::record::Record;
 use crate::times::Span;
 

@@ -11,7 +11,9 @@ mod found;
 mod helpers;
 mod inodes;
 mod node;
+mod operation;
 mod reads;
+mod rebase;
 mod record;
 mod ties;
 mod times;
@@ -21,9 +23,8 @@ pub use effects::{Ending, Outcome};
 pub use found::{Changed, Found};
 pub use inodes::Aspect;
 pub use node::{Node, NodeId, ROOT};
-pub use reads::Read;
+pub use operation::{Read, Write};
 pub use record::Record;
-pub use writes::Write;
 
 /// For what is looked up at every call, where the usual hasher shows in a profile.
 pub type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -6,33 +6,15 @@ use toolahead_fs as fs;
 use toolahead_model::{FileKind, Input, Location, Seen, Stamp, Taint, Timestamp};
 use toolahead_profiles::{Class, Mark};
 
-use crate::chain::Operation;
 use crate::inodes::Aspect;
 use crate::node::{Node, NodeId};
+use crate::operation::{Operation, Read};
 use crate::record::Record;
 
 /// Files up to this size are hashed where their stamp may not follow their content.
 const HASHED_BYTES: u64 = 1 << 20;
 /// So are larger ones where nothing else tells, up to this size.
 const MOST_HASHED: u64 = 1 << 30;
-
-/// A call that is about to look at a path. Naming the path has made it an input already.
-#[derive(Clone, Copy, Debug)]
-pub enum Read {
-    /// Its metadata and times.
-    Status,
-    /// Its attributes, or the rights that it gives.
-    Xattrs,
-    /// It is opened or executed.
-    Content,
-    /// It is executed, which fails while anyone has it open to write.
-    Program,
-    Entries,
-    /// More entries: a change since the first ones could show the run a mix that never existed.
-    FurtherEntries,
-    SharedLock,
-    ExclusiveLock,
-}
 
 impl Record {
     pub fn read(&mut self, id: NodeId, read: Read) {

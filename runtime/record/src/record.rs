@@ -10,9 +10,10 @@ use toolahead_model::{Asked, FileKind, Foreseen, Input, Miss, Seen, Taint};
 use toolahead_profiles::{Class, Classes, Profile};
 
 use crate::QuickMap;
-use crate::chain::{Chain, Operation};
+use crate::chain::Chain;
 use crate::inodes::Inodes;
 use crate::node::{Node, NodeId, ROOT};
+use crate::operation::Operation;
 
 /// Leaves room, within the kernel's 4096 bytes, for the path of a view in front of it.
 const LONGEST_PATH: usize = 3072;
@@ -61,6 +62,12 @@ impl Record {
 
     pub fn foreseen(&self) -> &[Foreseen] {
         &self.foreseen
+    }
+
+    pub(crate) fn note(&mut self, operation: Operation) {
+        if let Chain::Running { operations, .. } = &mut self.chain {
+            operations.push(operation);
+        }
     }
 
     /// How many paths are known.

@@ -5,72 +5,13 @@ use std::ffi::OsString;
 use toolahead_model::{FileKind, Taint};
 use toolahead_profiles::Class;
 
-use crate::chain::Operation;
 use crate::inodes::Aspect;
 use crate::node::NodeId;
+use crate::operation::{Operation, Write};
 use crate::record::Record;
 
 /// A view has to copy a folder that is moved, and copying more would cost more than the miss.
 const MOST_MOVED: usize = 20_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Write {
-    Create(NodeId),
-    CreateFolder(NodeId),
-    /// A file with no name, in this folder.
-    CreateIn(NodeId),
-    Change(NodeId, Aspect),
-    Remove(NodeId),
-    Rename {
-        from: NodeId,
-        to: NodeId,
-    },
-    Exchange(NodeId, NodeId),
-    /// `from` is `None` for a file that had no name.
-    Link {
-        from: Option<NodeId>,
-        to: NodeId,
-    },
-}
-
-impl Write {
-    /// The path that it fills or changes.
-    pub fn target(self) -> NodeId {
-        match self {
-            Self::Create(id) | Self::CreateFolder(id) | Self::CreateIn(id) | Self::Remove(id) => id,
-            Self::Change(to, _) | Self::Exchange(_, to) => to,
-            Self::Rename { to, .. } | Self::Link { to, .. } => to,
-        }
-    }
-
-    /// The other end of a rename or link.
-    pub fn source(self) -> Option<NodeId> {
-        match self {
-            Self::Rename { from, .. } | Self::Exchange(from, _) => Some(from),
-            Self::Link { from, .. } => from,
-            _ => None,
-        }
-    }
-
-    pub fn paths(self) -> impl Iterator<Item = NodeId> {
-        [self.target()].into_iter().chain(self.source())
-    }
-
-    /// The paths whose files it takes elsewhere, with all that lies below them.
-    pub fn moved(self) -> impl Iterator<Item = NodeId> {
-        let moved = match self {
-            Self::Rename { from, to } if from != to => [Some(from), None],
-            Self::Exchange(one, other) if one != other => [Some(one), Some(other)],
-            _ => [None; 2],
-        };
-        moved.into_iter().flatten()
-    }
-
-    /// Whether it changes which file a name stands for.
-    fn renames(self) -> bool {
-        !matches!(self, Self::Change(..) | Self::CreateIn(_))
-    }
-}
 
 /// The origins at and below a path, on their way to another.
 struct Carried {

@@ -8,11 +8,9 @@ use toolahead_model::{Foreseen, Input};
 use toolahead_profiles::Profile;
 use toolahead_snapshot::{changed_input, observe};
 
-use crate::folder::lookups_in;
 use crate::job::{Failure, Job, Step};
 use crate::places::profile_of;
 use crate::secrets::Secrets;
-use crate::stage::Stage;
 use crate::surroundings::foreseen;
 
 /// What a view is made from.
@@ -37,7 +35,7 @@ pub struct Footing {
     /// secret that is replaced loses its mask.
     paths: Vec<Input>,
     /// A view keeps the mounts that it was made with, and keeps their disks busy.
-    mounts: File,
+    pub mounts: File,
 }
 
 impl Footing {
@@ -57,29 +55,8 @@ impl Footing {
         Ok(Self { blueprint: blueprint.clone(), paths, mounts })
     }
 
-    /// Waits at the gate, and says whether the run has begun. `meanwhile` is called as soon as that
-    /// is likely, and `at_last` just before.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn holds_when_wanted(
-        &self,
-        stage: &Stage,
-        meanwhile: impl FnOnce(),
-        at_last: impl FnOnce(),
-    ) -> bool {
-        if !stage.gate.opens_before_a_change_of(&self.mounts) {
-            return false;
-        }
-        meanwhile();
-        let are_renewed = stage.findings.record().renew_folders();
-        if !are_renewed || stage.findings.changed_input().is_some() {
-            // What changes once may do so again, though no run reads it any more.
-            let _ = std::fs::remove_file(lookups_in(&stage.job.runtime_dir));
-            return false;
-        }
-        if changed_input(&self.paths, &[]).is_some() || Blueprint::of(stage.job) != self.blueprint {
-            return false;
-        }
-        at_last();
-        !stage.findings.verdicts().cut_short && stage.clock.set(toolahead_fs::now()).is_ok()
+    pub fn holds(&self, job: &Job) -> bool {
+        changed_input(&self.paths, &[]).is_none() && Blueprint::of(job) == self.blueprint
     }
 }

@@ -7,7 +7,7 @@ use toolahead_model::{Check, Evidence, Miss};
 use toolahead_store::Fate;
 
 use super::Engine;
-use super::runs::{Purpose, RunId};
+use super::run_ahead::{Purpose, RunId};
 
 const MOST_STEPS: usize = 256;
 

@@ -11,7 +11,7 @@ use toolahead_store::{Fate, Sums};
 
 use super::Engine;
 use super::clients::{ClaimId, Trust};
-use super::runs::{Purpose, RunAhead, RunId, masked};
+use super::run_ahead::{Purpose, RunAhead, RunId, masked};
 use crate::metrics::{Counter, Hit, Tool};
 
 /// An agent has moved on from a command that has run this long, such as a watcher.

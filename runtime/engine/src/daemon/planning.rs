@@ -9,7 +9,7 @@ use toolahead_store::Fate;
 
 use super::Engine;
 use super::chains::Ground;
-use super::runs::{Purpose, RunAhead};
+use super::run_ahead::{Purpose, RunAhead};
 use crate::machine::Slot;
 
 impl Engine {

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use toolahead_model::Miss;
 use toolahead_store::Fate;
 
-use super::runs::RunId;
+use super::run_ahead::RunId;
 use super::{Engine, Tuning};
 use crate::machine::{Census, Crowding, Slot, Slots};
 

@@ -8,7 +8,7 @@ use toolahead_model::{Call, Check, Miss, Status};
 use toolahead_predict::timeout;
 
 use super::Engine;
-use super::runs::RunAhead;
+use super::run_ahead::RunAhead;
 
 /// A run that takes this much longer than twice the usual may hang, which is what `timeout` is for.
 /// The caller's limit starts afresh after a miss, so waiting it out first would double it.

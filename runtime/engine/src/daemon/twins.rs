@@ -9,7 +9,7 @@ use toolahead_model::{Call, Check};
 use toolahead_store::Fate;
 
 use super::Engine;
-use super::runs::{Purpose, RunAhead, RunId};
+use super::run_ahead::{Purpose, RunAhead, RunId};
 
 const MOST_CHECKS: usize = 256;
 

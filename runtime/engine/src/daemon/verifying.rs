@@ -7,7 +7,7 @@ use toolahead_store::{AgreedFile, Fate, MachinePolicy, Sums, SuspendedFile};
 
 use super::Engine;
 use super::misses::{RESUME, record};
-use super::runs::RunId;
+use super::run_ahead::RunId;
 
 /// The variable that turns it on, for the daemon or for one call.
 pub const VARIABLE: &str = "TOOLAHEAD_VERIFY";

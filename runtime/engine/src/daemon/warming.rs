@@ -14,7 +14,7 @@ use toolahead_store::{AuditEntry, Fate, Project, Sums, WarmUps};
 
 use super::claims::{Claim, Want};
 use super::clients::ClaimId;
-use super::runs::RunAhead;
+use super::run_ahead::RunAhead;
 use super::warm_gains::Gains;
 use super::{Engine, Message};
 use crate::machine::Slot;

@@ -1,7 +1,6 @@
 //! Helper daemons, by the rules of `helpers.toml`. A tool is shown the live one as dead, and starts
 //! another in the run.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use nix::errno::Errno;
@@ -10,33 +9,6 @@ use toolahead_profiles::{CommandLine, Helper, Role};
 use toolahead_record::NodeId;
 
 use super::stop::{Stop, Target};
-use crate::findings::Findings;
-
-/// What the run has had to do with helpers, each known by its place in the profile.
-#[derive(Default)]
-pub struct Helpers {
-    /// The helpers' paths that a stranger named first, and which so are ordinary.
-    ordinary: BTreeSet<NodeId>,
-    /// Those that a client looked for.
-    sought: BTreeSet<usize>,
-    /// Those of which a daemon of the run has bound an address.
-    started: BTreeSet<usize>,
-    /// The ports that such daemons have.
-    ports: BTreeSet<u16>,
-    /// Those among them that no live helper accounts for, so that they must be free at the claim.
-    unaccounted: Vec<u16>,
-}
-
-impl Helpers {
-    /// Returns the ports that must be free at the claim.
-    pub fn finish(self, findings: &Findings) -> Vec<u16> {
-        for index in self.sought.difference(&self.started) {
-            let helper = findings.record().profile.helpers[*index].clone();
-            findings.taint(helper.taint("it found none in the run, and started none"));
-        }
-        self.unaccounted
-    }
-}
 
 impl Stop<'_> {
     /// A walk has come to `id`. Whoever names a helper's path first decides how it is treated.

@@ -1,57 +1,14 @@
 //! System V shared memory, semaphores and message queues. A run may use those that it makes.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-
 use nix::errno::Errno;
-use toolahead_model::{Asked, IpcKind, Taint};
-use toolahead_process::{find_ipc_object, remove_ipc_object};
+use toolahead_model::{IpcKind, Taint};
+use toolahead_process::find_ipc_object;
 
-use super::stop::{Decision, Pending, Stop};
-use crate::trace::{IpcCall, Registers};
+use super::stop::{Awaited, Decision, Pending, Stop};
+use crate::trace::IpcCall;
 
 /// Says which layout a command's buffer has.
 const IPC_64: i32 = 0x100;
-
-/// The objects that a run has made.
-pub struct Objects {
-    /// By number: the key as the run knows it, or `None` once it is removed.
-    made: HashMap<(IpcKind, i32), Option<i32>>,
-    /// Without a namespace, keys are mixed with this, so that the run takes none from the user.
-    salt: i32,
-}
-
-/// What is left to do when a call returns.
-pub enum Awaited {
-    Get { kind: IpcKind, key: i32, saved: Box<Registers> },
-    Remove(IpcKind),
-    Status { key: i32, buffer: u64 },
-}
-
-impl Objects {
-    pub fn new(has_namespaces: bool) -> Self {
-        let salt = if has_namespaces { 0 } else { RandomState::new().hash_one(()) as i32 | 1 };
-        Self { made: HashMap::new(), salt }
-    }
-
-    /// Whether a list of mappings could show a key of ours in place of the run's.
-    pub fn has_salted_memory(&self, asked: &Asked) -> bool {
-        self.salt != 0 && asked.ipc_keys.iter().any(|(kind, _)| *kind == IpcKind::Memory)
-    }
-
-    /// A real run would leave them for the next.
-    pub fn leftover(&self) -> Option<Taint> {
-        let what = || Taint::WroteOutside("a System V object that it left".to_owned());
-        self.made.values().any(Option::is_some).then(what)
-    }
-}
-
-impl Drop for Objects {
-    fn drop(&mut self) {
-        let left = self.made.iter().filter(|(_, key)| key.is_some() && self.salt != 0);
-        left.for_each(|((kind, number), _)| remove_ipc_object(*kind, *number));
-    }
-}
 
 impl Stop<'_> {
     pub(super) fn ipc(&mut self, kind: IpcKind, call: IpcCall) -> nix::Result<Decision> {

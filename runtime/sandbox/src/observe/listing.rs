@@ -4,7 +4,6 @@
 //! The entries are written into the caller's buffer, and the call becomes an `lseek`, so that the
 //! descriptor's own offset says how far it has got, however it is shared or rewound.
 
-use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fs, io};
@@ -21,38 +20,6 @@ use crate::trace::{DESCRIPTOR, Lane};
 
 /// Where the name begins in a `linux_dirent64`.
 const NAME_AT: usize = 19;
-/// Offsets from here on are ours: far above a count of entries, and far below ext4's hashes.
-const FIRST_OFFSET: u64 = 1 << 40;
-/// A listing is forgotten once it is beyond both. A walk keeps the first open until its end.
-const LISTINGS_KEPT: usize = 256;
-const ENTRIES_KEPT: u64 = 200_000;
-
-/// The entries of folders as they were when a reader started, by first offset.
-#[derive(Default)]
-pub struct Listings {
-    kept: VecDeque<(u64, Vec<Entry>)>,
-    used: u64,
-}
-
-impl Listings {
-    fn add(&mut self, entries: Vec<Entry>) -> u64 {
-        let first = FIRST_OFFSET + self.used;
-        self.used += entries.len() as u64 + 1;
-        let recent = self.kept.partition_point(|(begins, _)| first - begins < ENTRIES_KEPT);
-        self.kept.truncate(recent.max(LISTINGS_KEPT));
-        self.kept.push_front((first, entries));
-        first
-    }
-
-    fn is_ours(&self, offset: u64) -> bool {
-        (FIRST_OFFSET..FIRST_OFFSET + self.used).contains(&offset)
-    }
-
-    fn from(&self, offset: u64) -> Option<&[Entry]> {
-        let (first, entries) = self.kept.iter().find(|(first, _)| *first <= offset)?;
-        entries.get((offset - first) as usize..)
-    }
-}
 
 impl Stop<'_> {
     pub(super) fn list(&mut self, is_old: bool) -> nix::Result<Decision> {

@@ -24,11 +24,10 @@ mod resolve;
 mod scene;
 mod settings;
 mod sight;
+mod state;
 mod status;
 mod stop;
 mod sweeps;
-mod touched;
-mod unconfirmed;
 mod writes;
 
 pub use devices::devpts_options;

@@ -11,6 +11,7 @@ use toolahead_model::{FileKind, Stamp, Taint};
 use toolahead_profiles::Class;
 use toolahead_record::{NodeId, ROOT};
 
+use super::scene::former_path;
 use super::stop::{Decision, Pending, Stop, Target, Walk};
 use crate::trace::{Answer, Follow, Look, Operation, PathArgument};
 
@@ -328,11 +329,6 @@ fn is_guarded(stamp: &Stamp) -> bool {
     let rights = stamp.mode >> if stamp.owner == 0 { 6 } else { 0 };
     let needed = if stamp.is_folder() || stamp.mode & 0o111 != 0 { 0o5 } else { 0o4 };
     rights & needed != needed
-}
-
-/// The path in the target of one of /proc's links, if it says that the file has lost it.
-pub(super) fn former_path(target: &Path) -> Option<&Path> {
-    target.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes).map(Path::new)
 }
 
 pub(super) fn used_after_removal(path: &Path) -> Taint {

@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -14,15 +16,8 @@ use toolahead_model::{ResourceLimit, Stamp, Stream, ViewKind};
 use toolahead_profiles::{CommandLine, Question};
 use toolahead_record::{NodeId, QuickMap};
 
-use super::helpers::Helpers;
-use super::ipc::Objects;
-use super::listing::Listings;
-use super::resolve::former_path;
-use super::settings::Settings;
 use super::sight::Sight;
-use super::sweeps::Sweeps;
-use super::touched::Touched;
-use super::unconfirmed::Unconfirmed;
+use super::state::{Helpers, Listings, Objects, Settings, Sweeps, Touched, Unconfirmed};
 use crate::stage::Stage;
 use crate::trace::{Layout, Stub, Tracee};
 
@@ -131,4 +126,9 @@ impl<'a> Scene<'a> {
             && self.sight.locate(&target).symlink_metadata().is_err();
         self.sight.seen_as((target.is_absolute() && !removed).then_some(target)?)
     }
+}
+
+/// The path in the target of one of /proc's links, if it says that the file has lost it.
+pub(super) fn former_path(target: &Path) -> Option<&Path> {
+    target.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(OsStr::from_bytes).map(Path::new)
 }

@@ -3,41 +3,17 @@
 //! The run gets a file in memory instead. At the end we try each value on our own process, to learn
 //! whether the kernel would have taken it.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::File;
 
 use nix::errno::Errno;
 use syscalls::Sysno;
 use toolahead_model::Taint;
 
 use super::stop::{Decision, Pending, Stop};
-use crate::findings::Findings;
 use crate::trace::{OpenFlags, Operation, Registers};
 
 /// Each holds one of our descriptors.
 const MOST: usize = 256;
-
-/// The files that stand in, each with its name in `proc.toml`.
-#[derive(Default)]
-pub struct Settings(Vec<(String, File)>);
-
-impl Settings {
-    pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(written, _)| written == name)
-    }
-
-    pub fn finish(self, findings: &Findings) {
-        for (name, file) in self.0 {
-            let (ours, mut value) = (format!("/proc/{name}"), Vec::new());
-            let before = fs::read(&ours);
-            let tried = file.take(64).read_to_end(&mut value).and_then(|_| fs::write(&ours, value));
-            if let Err(cause) = tried {
-                findings.taint(Taint::Differs(format!("{ours}, which refuses its value: {cause}")));
-            }
-            let _ = before.and_then(|before| fs::write(&ours, before));
-        }
-    }
-}
 
 impl Stop<'_> {
     /// Turns the `open` into a `memfd_create`, if it is a plain one.

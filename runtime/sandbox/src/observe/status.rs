@@ -15,7 +15,8 @@ use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, ROOT, Read};
 
 use super::devices::with_terminals_owner;
-use super::resolve::{former_path, used_after_removal};
+use super::resolve::used_after_removal;
+use super::scene::former_path;
 use super::stop::{Decision, Stop, Target};
 use crate::trace::{Answer, Follow, Layout, PathArgument};
 

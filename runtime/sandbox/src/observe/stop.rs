@@ -4,10 +4,9 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use toolahead_model::{FileKind, Taint};
+use toolahead_model::{FileKind, IpcKind, Taint};
 use toolahead_record::{NodeId, Record, Write};
 
-use super::ipc::Awaited;
 use super::scene::Scene;
 use crate::trace::{Registers, Stopped};
 
@@ -51,6 +50,13 @@ pub enum Pending {
     Bind,
     Signal(i32),
     Privileged,
+}
+
+/// What is left to do when a System V call returns.
+pub enum Awaited {
+    Get { kind: IpcKind, key: i32, saved: Box<Registers> },
+    Remove(IpcKind),
+    Status { key: i32, buffer: u64 },
 }
 
 /// Where the walk along a path ended.

@@ -8,7 +8,7 @@ use super::operation::{
     Address, DESCRIPTOR, Debugging, Follow, IpcCall, Layout, Look, Modification, OpenFlags,
     Operation, OutputCall, PathArgument, ProcessCall, Removes, SocketCall, TimeLayout,
 };
-use super::stub::Stub;
+use super::tracee::Tracee;
 use crate::job::Host;
 
 /// Which calls of a number the filter stops. The others are the same as outside.
@@ -351,7 +351,7 @@ impl Table {
             names.iter().for_each(|name| table.set(name, operation, When::Always));
         }
         let mut rows = CALLS.to_vec();
-        rows.push((Stub::AFTER_THREAD_POINTER, Operation::ThreadPointer, When::Always));
+        rows.push((Tracee::AFTER_THREAD_POINTER, Operation::ThreadPointer, When::Always));
         rows.extend(host.closes_unix_sockets().then_some(DATAGRAM_PAIR));
         if host.view == ViewKind::Shadow {
             rows.extend(WITHOUT_NAMESPACES);

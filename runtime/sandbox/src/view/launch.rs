@@ -11,10 +11,12 @@ use toolahead_model::{Sockets, wire};
 
 use crate::confine::{Entrance, Init, Message};
 use crate::findings::Family;
+use crate::folder::lookups_in;
 use crate::job::{Failure, Step};
 use crate::observe::{Observer, Scene, Sight};
 use crate::output::{Outputs, Source};
 use crate::processes::Processes;
+use crate::spare::Footing;
 use crate::stage::{Executed, Stage};
 use crate::trace::{Handler, Stub, Table, Tracer};
 use crate::watchdog::Watchdog;
@@ -101,7 +103,7 @@ impl Launch {
                 let _ = self.start.write_all(&[0]);
                 refresh();
             };
-            if !footing.holds_when_wanted(stage, meanwhile, || tracer.begin()) {
+            if !begins_when_wanted(stage, footing, meanwhile, || tracer.begin()) {
                 tracer.abandon();
                 return Ok(None);
             }
@@ -137,6 +139,31 @@ impl Launch {
             Err(_) => Ok(None),
         }
     }
+}
+
+/// For a spare: waits at the gate, and says whether the run has begun. `meanwhile` is called as soon
+/// as that is likely, and `at_last` just before.
+fn begins_when_wanted(
+    stage: &Stage,
+    footing: &Footing,
+    meanwhile: impl FnOnce(),
+    at_last: impl FnOnce(),
+) -> bool {
+    if !stage.gate.opens_before_a_change_of(&footing.mounts) {
+        return false;
+    }
+    meanwhile();
+    let are_renewed = stage.findings.record().renew_folders();
+    if !are_renewed || stage.findings.changed_input().is_some() {
+        // What changes once may do so again, though no run reads it any more.
+        let _ = std::fs::remove_file(lookups_in(&stage.job.runtime_dir));
+        return false;
+    }
+    if !footing.holds(stage.job) {
+        return false;
+    }
+    at_last();
+    !stage.findings.verdicts().cut_short && stage.clock.set(toolahead_fs::now()).is_ok()
 }
 
 fn pipe() -> Result<(PipeReader, PipeWriter), Failure> {

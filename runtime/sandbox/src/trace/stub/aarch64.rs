@@ -17,8 +17,6 @@ const ALL_SAVED: u64 = 28;
 /// The stub's twelve words, and above them the trampoline's two.
 const SAVED_BELOW: u64 = 8 * 14;
 
-/// A loader sets the thread pointer by an instruction, and makes this call next.
-pub const AFTER_THREAD_POINTER: &[&str] = &["set_tid_address"];
 pub const CALL: [u8; 4] = Tracee::CALL_INSTRUCTION.to_le_bytes();
 pub const ALIGNMENT: u64 = 4;
 pub const JUMP_BYTES: usize = 4;

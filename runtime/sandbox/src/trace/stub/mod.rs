@@ -40,9 +40,6 @@ pub struct Stub {
 }
 
 impl Stub {
-    /// Where setting the thread pointer takes no call: those that a loader makes next.
-    pub(super) const AFTER_THREAD_POINTER: &[&str] = arch::AFTER_THREAD_POINTER;
-
     /// Where the stub's own `fstat` calls come from, which the filter lets pass.
     pub fn own_fstats() -> u64 {
         base() + code::AFTER_OWN_FSTAT

@@ -13,8 +13,6 @@ const ALL_SAVED: u64 = 120;
 /// The stub saves ten registers below the 128 bytes of the stack's red zone.
 const SAVED_BELOW: u64 = 128 + 80;
 
-/// Calls that stand in for `arch_prctl`.
-pub const AFTER_THREAD_POINTER: &[&str] = &[];
 /// `syscall`.
 pub const CALL: [u8; 2] = [0x0f, 0x05];
 pub const ALIGNMENT: u64 = 1;

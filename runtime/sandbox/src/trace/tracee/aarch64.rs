@@ -77,6 +77,8 @@ impl Restart {
 }
 
 impl Tracee {
+    /// A loader sets the thread pointer by an instruction, and makes this call next.
+    pub const AFTER_THREAD_POINTER: &[&str] = &["set_tid_address"];
     /// The older request for the general registers.
     pub const GET_REGISTERS: Option<libc::c_uint> = None;
     /// It is in a register, which a notification does not show.

@@ -45,6 +45,8 @@ impl Restart {
 }
 
 impl Tracee {
+    /// Calls that stand in for `arch_prctl`.
+    pub const AFTER_THREAD_POINTER: &[&str] = &[];
     /// The older request for the general registers.
     pub const GET_REGISTERS: Option<libc::c_uint> = Some(libc::PTRACE_GETREGS);
     pub const RETURN_ADDRESS_TAKES_A_STOP: bool = false;

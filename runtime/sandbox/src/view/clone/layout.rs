@@ -11,7 +11,6 @@ use toolahead_model::Call;
 use toolahead_profiles::clone::{CloneRules, RedirectedCache};
 
 use super::mapping::relocate;
-use super::mirror::remove;
 use crate::job::Job;
 use crate::secrets::Secrets;
 
@@ -228,4 +227,16 @@ fn place_of(cache: &RedirectedCache, call: &Call) -> Option<PathBuf> {
         Some(folder?.join(&cache.default))
     };
     variable(&cache.variable).or_else(default).filter(|path| path.is_absolute())
+}
+
+/// Removes whatever is at `path`, read-only folders included.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match toolahead_fs::stamp(path)? {
+        None => Ok(()),
+        Some(found) if found.is_folder() => {
+            toolahead_fs::remove_tree(path);
+            toolahead_fs::stamp(path)?.map_or(Ok(()), |_| fs::remove_dir(path))
+        }
+        Some(_) => fs::remove_file(path),
+    }
 }

@@ -20,7 +20,7 @@ use toolahead_model::{FileKind, Foreseen, Stamp, wire};
 use toolahead_profiles::clone::CloneRules;
 use toolahead_profiles::{Class, Classes};
 
-use super::layout::{Layout, Side};
+use super::layout::{Layout, Side, remove};
 use super::roots::{is_git_index, is_own};
 use crate::stage::Stage;
 use crate::surroundings::make_empty;
@@ -377,17 +377,5 @@ fn open_folder(path: &Path) -> io::Result<()> {
         Some(found) if found.mode & 0o700 == 0o700 => Ok(()),
         Some(_) => fs::set_permissions(path, Permissions::from_mode(0o700)),
         None => remove(path).and_then(|()| fs::create_dir(path)),
-    }
-}
-
-/// Removes whatever is at `path`, read-only folders included.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match files::stamp(path)? {
-        None => Ok(()),
-        Some(found) if found.is_folder() => {
-            files::remove_tree(path);
-            files::stamp(path)?.map_or(Ok(()), |_| fs::remove_dir(path))
-        }
-        Some(_) => fs::remove_file(path),
     }
 }

@@ -117,7 +117,7 @@ impl Cloned {
         for Top { side, live, cache } in &self.layout.tops {
             if let Some(name) = cache.and_then(|cache| cache.expiry.as_ref()) {
                 let file = self.layout.seen(*side, live).join(name);
-                mirror::remove(&file).and_then(|()| fs::write(&file, &now))?;
+                layout::remove(&file).and_then(|()| fs::write(&file, &now))?;
             }
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! Judging each call of a fenced run. One that is not named here is refused, and is taint.
 
+use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid, getpgid};
@@ -11,7 +13,6 @@ use toolahead_profiles::fence::Rules;
 use super::caller::{Caller, is_outsider};
 use super::listener::{Notifications, Reply};
 use super::signals::Signals;
-use super::sockets::Sockets;
 use crate::stage::Stage;
 use crate::trace::{Entry, Operation, ProcessCall, RECORD_LOCKS, Table};
 use crate::view::clone::back_end::Listener;
@@ -21,7 +22,8 @@ pub struct Monitor<'a> {
     pub rules: &'a Rules,
     pub listener: &'a dyn Listener,
     pub is_root: bool,
-    pub sockets: Sockets,
+    /// Those that have not turned out to be a probe whose maker does not mind a refusal, as /proc names them.
+    pub sockets: HashSet<PathBuf>,
     signals: Signals,
     leader: Pid,
 }
@@ -62,7 +64,8 @@ impl<'a> Monitor<'a> {
             };
             notifications.reply(call.id, reply);
         }
-        [self.signals.taint(), self.sockets.taint()]
+        let socket = || Taint::Network("a socket, which a fenced run may not use".to_owned());
+        [self.signals.taint(), (!self.sockets.is_empty()).then(socket)]
             .into_iter()
             .flatten()
             .for_each(|it| self.listener.denied(it));

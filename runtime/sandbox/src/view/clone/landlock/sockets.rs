@@ -1,6 +1,5 @@
 //! A fenced run gets sockets that reach nothing, so that we still learn what each was for.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
@@ -16,17 +15,6 @@ use super::listener::Reply;
 use super::monitor::Monitor;
 use crate::trace::Operation;
 
-/// Those that have not turned out to be a probe whose maker does not mind a refusal, as /proc names them.
-#[derive(Default)]
-pub struct Sockets(HashSet<PathBuf>);
-
-impl Sockets {
-    pub fn taint(&self) -> Option<Taint> {
-        (!self.0.is_empty())
-            .then(|| Taint::Network("a socket, which a fenced run may not use".to_owned()))
-    }
-}
-
 impl Monitor<'_> {
     /// Decided by registers alone, so this one is a guarantee.
     pub(super) fn socket(&mut self, caller: &Caller) -> nix::Result<Reply> {
@@ -40,7 +28,7 @@ impl Monitor<'_> {
         let inert =
             socket(AddressFamily::Netlink, SockType::Datagram, flags, SockProtocol::NetlinkRoute)?;
         let inode = toolahead_fs::stamp_of(&inert).map_err(|_| Errno::EIO)?.inode;
-        self.sockets.0.insert(format!("socket:[{inode}]").into());
+        self.sockets.insert(format!("socket:[{inode}]").into());
         Ok(Reply::Hand(inert, flags.contains(SockFlag::SOCK_CLOEXEC)))
     }
 
@@ -68,7 +56,7 @@ impl Monitor<'_> {
                     format!("the socket {}", path.display()),
                 );
             }
-            libc::AF_NETLINK if !self.sockets.0.contains(&own(caller)?) => {
+            libc::AF_NETLINK if !self.sockets.contains(&own(caller)?) => {
                 return Ok(Reply::Continue);
             }
             _ => return Ok(Reply::Fail(Errno::EAFNOSUPPORT)),
@@ -87,7 +75,7 @@ impl Monitor<'_> {
         errno: Errno,
         peer: String,
     ) -> nix::Result<Reply> {
-        self.sockets.0.remove(&own(caller)?);
+        self.sockets.remove(&own(caller)?);
         Ok(if is_probe { Reply::Fail(errno) } else { self.deny(Taint::Network(peer)) })
     }
 }

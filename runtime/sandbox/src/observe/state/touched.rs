@@ -10,14 +10,14 @@ use toolahead_model::{FileKind, Stamp};
 use toolahead_profiles::Class;
 use toolahead_record::{Aspect, NodeId, QuickMap, Record, Write};
 
-use super::sight::Sight;
+use crate::observe::sight::Sight;
 
 /// Only the kind, the mode and the owner of each stamp are kept true.
 #[derive(Default)]
 pub struct Touched(QuickMap<NodeId, Stamp>);
 
 impl Touched {
-    pub(super) fn forget(&mut self, write: Write) {
+    pub fn forget(&mut self, write: Write) {
         match write {
             Write::Create(_) | Write::CreateFolder(_) | Write::CreateIn(_) | Write::Link { .. } => {
             }
@@ -29,7 +29,7 @@ impl Touched {
     }
 
     /// What the run sees at the last of `passed`, and where it leads if it is a link.
-    pub(super) fn look(
+    pub fn look(
         &mut self,
         passed: &[NodeId],
         record: &Record,
