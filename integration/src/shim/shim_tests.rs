@@ -117,7 +117,8 @@ fn only_filters_may_read_a_check() {
     for line in ["pytest | grep -v a | sort", "(cd a; pytest) | tee log", "ls | xargs ls; pytest"] {
         assert!(plain("", line).is_some(), "{line}");
     }
-    let readers = "xargs ls\ntail | sh\n(sleep 1; cat)\n{ cat; }\n$DIR/tail\ngrep $(ls)\n:\npytest";
+    let readers = "xargs ls\ntail | sh\n(sleep 1; cat)\n{ cat; }\n$DIR/tail\ngrep $(ls)\n:\npytest\n\
+        ~/post $(cat a)\necho `cat a`\ntail $(tail a)";
     for reader in readers.lines() {
         assert_eq!(plain("", &format!("{{ pytest; }} | {reader}")), None, "{reader}");
     }

@@ -88,9 +88,7 @@ impl Forms<'_> {
         for stage in stages {
             let earlier = std::mem::take(&mut self.programs);
             self.command(stage, depth)?;
-            let is_filter = matches!(stage, ast::Command::Simple(_))
-                && matches!(Vec::from_iter(&self.programs)[..], [only] if only_filters(only));
-            require(!follows_replay || is_filter)?;
+            require(!follows_replay || is_filter(stage))?;
             follows_replay |= self.programs.iter().any(|it| self.wrapped.contains(&it.as_str()));
             self.programs.extend(earlier);
         }
@@ -222,6 +220,15 @@ impl Forms<'_> {
             (is_quoted || !rest.contains('(')) && rest.split('$').skip(1).all(is_plain_expansion);
         (word.literal || is_known).then_some(word)
     }
+}
+
+/// A command in its words would run beside the replay too.
+fn is_filter(stage: &ast::Command) -> bool {
+    let ast::Command::Simple(simple) = stage else { return false };
+    let text = simple.to_string();
+    simple.word_or_name.as_ref().is_some_and(|program| only_filters(&program.value))
+        && !text.contains("$(")
+        && !text.contains('`')
 }
 
 /// Whether what follows a `$` is `?`, `NAME`, `{NAME}`, `{NAME[0]}` or `{NAME:-…}`.
