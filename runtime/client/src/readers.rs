@@ -26,6 +26,8 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const PROMPTLY: Duration = Duration::from_millis(1);
 /// What a pipe with room takes without blocking, on Linux.
 const PIECE: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+/// What a pipe holds.
+const CAPACITY: u64 = 1 << 16;
 
 /// How much of stdout and of stderr has reached its reader.
 pub(crate) type Shown = [Extent; 2];
@@ -63,7 +65,7 @@ impl Extent {
 
 pub(crate) enum Unprinted {
     ReaderLeft,
-    /// It left the pipe full for so long that a real run might have dropped the rest.
+    /// It took nothing for so long that a real run might have dropped what a pipe does not hold.
     ReaderLagged,
     Failed(io::Error),
 }
@@ -72,8 +74,8 @@ struct Reader<'a> {
     outlet: BorrowedFd<'a>,
     /// It is a pipe, and has been read while we waited.
     is_prompt: bool,
-    /// The run may have set its writes not to block, as Node does.
-    may_not_wait: bool,
+    /// It must be prompt with the first piece.
+    is_on_trial: bool,
     /// Known once the first stage has read, and so has been started.
     pipeline: OnceCell<Pipeline>,
     written: Vec<u8>,
@@ -86,6 +88,7 @@ pub(crate) fn may_leave() -> bool {
 }
 
 /// Writes to our stdout and stderr. The caller may have blocked the signals that would end it.
+/// `may_not_wait` says that the run may have set its writes not to block, as Node does.
 pub(crate) fn print(
     output: &mut impl Read,
     chunks: &[(Stream, u64)],
@@ -96,11 +99,17 @@ pub(crate) fn print(
         [(stdout.as_fd(), kinds[0]), (stderr.as_fd(), kinds[1])].map(|(outlet, kind)| Reader {
             outlet,
             is_prompt: kind == Some(Outlet::Pipe),
-            may_not_wait: may_not_wait && kind == Some(Outlet::Pipe),
+            is_on_trial: false,
             pipeline: OnceCell::new(),
             written: Vec::new(),
             burst: 0,
         });
+    // Only at the start: later, the command's output would be joined to some of ours.
+    if let Some((first, _)) = chunks.first().filter(|_| may_not_wait) {
+        let total: u64 = chunks.iter().filter(|it| it.0 == *first).map(|it| it.1).sum();
+        let reader = &mut readers[*first as usize];
+        reader.is_on_trial = reader.is_prompt && total > CAPACITY;
+    }
     let printed = chunks
         .iter()
         .try_for_each(|(stream, length)| readers[*stream as usize].take(output.take(*length)));
@@ -122,18 +131,19 @@ impl Reader<'_> {
                 return self.await_reading(self.burst + 1);
             }
             self.write(&buffer[..count])?;
+            if std::mem::take(&mut self.is_on_trial) {
+                self.await_reading(1)?;
+                if !self.is_prompt && self.take_back() {
+                    return Err(Unprinted::ReaderLagged);
+                }
+            }
         }
     }
 
     fn write(&mut self, mut piece: &[u8]) -> Result<(), Unprinted> {
         while !piece.is_empty() {
-            let began = Instant::now();
             while self.poll(PollFlags::POLLOUT, 10).is_empty() {
                 check_signals()?;
-                if self.may_not_wait && began.elapsed() > PATIENCE {
-                    self.take_back();
-                    return Err(Unprinted::ReaderLagged);
-                }
             }
             match nix::unistd::write(self.outlet, piece) {
                 Ok(count) => self.written.extend(piece.split_off(..count).unwrap_or_default()),
@@ -145,19 +155,16 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Empties the pipe of what we wrote, so that the command finds as much room as it would have.
-    fn take_back(&mut self) {
+    /// Empties the pipe of what we wrote, if it still holds all of that. What others wrote stays.
+    fn take_back(&mut self) -> bool {
         let again = format!("/proc/self/fd/{}", self.outlet.as_raw_fd());
-        let Ok(mut pipe) = File::options().read(true).custom_flags(O_NONBLOCK).open(again) else {
-            return;
-        };
+        let pipe = File::options().read(true).custom_flags(O_NONBLOCK).open(again);
         let mut unread = Vec::new();
         // It ends with EAGAIN, since we are a writer.
-        let _ = pipe.read_to_end(&mut unread);
-        let ours = unread.iter().rev().zip(self.written.iter().rev()).take_while(|(a, b)| a == b);
-        let ours = ours.count();
-        self.written.truncate(self.written.len() - ours);
-        let _ = nix::unistd::write(self.outlet, &unread[..unread.len() - ours]);
+        let _ = pipe.and_then(|mut pipe| pipe.read_to_end(&mut unread));
+        let others = unread.strip_suffix(&self.written[..]);
+        let _ = nix::unistd::write(self.outlet, others.unwrap_or(&unread));
+        others.inspect(|_| self.written.clear()).is_some()
     }
 
     /// No event tells that a pipe has been read.

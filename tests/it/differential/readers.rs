@@ -78,6 +78,16 @@ fn one_that_lags_gets_all_from_a_command_that_waits(host: &Host) {
     });
 }
 
+/// A second run could have its lines in another order, so the two must not be joined.
+fn one_that_lags_after_its_start_gets_the_rest_of_the_replay(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", &python("print(*{f'{it:05}' for it in range(40000)}, sep='\\n')"));
+        play.ahead("@ ./t.sh | cat");
+        let call = "@ ./t.sh | { head -c 60000; sleep 0.6; cat; } | sort -u | wc -l";
+        assert_eq!(play.hit(call).out(), "40000\n");
+    });
+}
+
 fn outlets_that_no_run_has(host: &Host) {
     differential(host, |play| {
         prepare(play, "", "echo a long line; echo $? >&2");
@@ -147,6 +157,7 @@ on_every_traced_host!(
     a_parent_may_read_only_after_the_end,
     a_reader_that_lags_loses_what_the_command_would_not_wait_for,
     one_that_lags_gets_all_from_a_command_that_waits,
+    one_that_lags_after_its_start_gets_the_rest_of_the_replay,
     outlets_that_no_run_has,
     a_log_in_the_workspace_has_the_size_of_the_output_so_far,
     a_log_in_the_workspace_is_the_file_that_takes_the_output,
