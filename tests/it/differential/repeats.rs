@@ -1,7 +1,7 @@
 //! The tracer's stub answers repeated calls inside a process. Nothing that a run does may show that.
 
-use super::{never_replays, python, replays, voided_by};
-use crate::support::Host;
+use super::{T, never_replays, prepare, python, replays, voided_by};
+use crate::support::{Host, differential};
 
 /// `look` asks often enough for the last answers to be the stub's, and prints them.
 const LOOK: &str = "import errno, os, subprocess
@@ -264,9 +264,39 @@ show(); open('d/e/new', 'w'); show(); open('new', 'w'); show()";
 }
 
 fn a_walk_keeps_its_place_while_it_lists_many_folders(host: &Host) {
-    let script = "print(sum(len(os.listdir(it)) for it in os.scandir() if it.name.isdigit()))";
-    let setup = "seq 300 | xargs mkdir; touch 1/a 300/a";
+    let script = "def fill(folder): open(f'{folder.path}/a', 'w'); return os.listdir(folder)
+open('new', 'w'); print(sum(len(fill(it)) for it in os.scandir() if it.name.isdigit()))";
+    let setup = "seq 300 | xargs mkdir";
     replays(host, setup, &python(&format!("{LOOK}{script}")));
+}
+
+fn a_listing_with_wrong_arguments_fails_as_it_would(host: &Host) {
+    let script = "import ctypes
+libc, buffer = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(4096)
+for _ in range(2):
+    for path in '.', 'd', 'd/e':
+        for flags, room, size in (0, buffer, 8), (0, ctypes.c_void_p(8), 4096), (os.O_PATH, buffer, 4096):
+            print(libc.getdents64(os.open(path, flags), room, size), ctypes.get_errno())
+        open(f'{path}/new', 'w')";
+    replays(host, "mkdir -p d/e", &python(&format!("{LOOK}{script}")));
+}
+
+/// In a folder that the run has changed, two may be given the same entries, which is taint.
+fn threads_that_share_a_listing_get_each_entry_once(host: &Host) {
+    let script = "import ctypes, threading
+libc, lengths, folder = ctypes.CDLL(None), [], os.open('d', os.O_DIRECTORY)
+def take():
+    buffer = ctypes.create_string_buffer(64)
+    while (length := libc.getdents64(folder, buffer, 64)) > 0: lengths.append(length)
+threads = [threading.Thread(target=take) for _ in range(4)]
+[it.start() for it in threads]; [it.join() for it in threads]; print(sum(lengths))";
+    let setup = "mkdir d; cd d; seq 1000 | xargs touch";
+    replays(host, setup, &python(&format!("{LOOK}{script}")));
+    differential(host, |play| {
+        prepare(play, setup, &python(&format!("{LOOK}open('d/new', 'w')\n{script}")));
+        play.ahead(T);
+        assert_eq!(play.attempt(T).0.out(), format!("{}\n", 24 * 1003));
+    });
 }
 
 /// Each first write comes while another process has the stub list that folder.
@@ -329,6 +359,8 @@ on_every_traced_host!(
     an_open_folder_has_the_status_of_its_name,
     a_listing_has_the_live_inodes_of_its_folder_and_the_one_above,
     a_walk_keeps_its_place_while_it_lists_many_folders,
+    a_listing_with_wrong_arguments_fails_as_it_would,
+    threads_that_share_a_listing_get_each_entry_once,
     a_touched_path_becomes_another_kind_of_file,
     a_folder_that_the_run_changes_during_a_listing_keeps_the_stub,
     calls_with_wrong_arguments_fail_as_they_would,

@@ -39,7 +39,8 @@ impl Stop<'_> {
             && shown.stx_nlink > 1
             && self.record.is_in_place(id)
             && self.record[id].listed_as_of() == Some(ctime)
-            && self.is_listed_as_live(id)
+            && !self.record.has_changes_in(id)
+            && !self.is_near_top(id)
             && !self.record.classes.has(Mark::Swept, self.record[id].path())
         {
             let call = SystemCall { number: libc::SYS_getdents64 as u64, arguments: [0; 6] };

@@ -249,11 +249,13 @@ impl Stop<'_> {
             (Pending::Access(id, mode), Err(errno)) if errno != Errno::ENOTDIR => {
                 return self.accessed(id, mode, errno);
             }
-            (Pending::Listed { saved, length }, _) => {
-                if result.and_then(|_| self.call.tracee.restore(*saved, Ok(length))).is_err() {
-                    self.taint(Taint::Hole("cannot seek in a folder".to_owned()));
-                }
-                return Ok(length);
+            (Pending::Listed { saved, length, offset }, _) => {
+                return self.listed(*saved, length, offset, result);
+            }
+            (Pending::Dots { folder, is_old }, Ok(length @ 1..))
+                if self.mend_dots(folder, is_old, length as usize).is_err() =>
+            {
+                self.taint(Taint::Hole("cannot mend a listing".to_owned()));
             }
             (Pending::Setting(saved, name), _) => self.opened_setting(*saved, name, result),
             (Pending::Ipc(awaited), _) => self.ipc_returned(awaited, result),

@@ -43,6 +43,12 @@ pub enum Pending {
     Listed {
         saved: Box<Registers>,
         length: i64,
+        offset: u64,
+    },
+    /// The kernel lists a folder whose `.` or `..` it gets wrong.
+    Dots {
+        folder: NodeId,
+        is_old: bool,
     },
     Ipc(Awaited),
     /// It opens a file in memory, in place of this one of /proc.

@@ -39,6 +39,8 @@ pub struct Tracer<'a> {
     inbox: Inbox,
     /// Notified calls that we interrupted, so as to meet them again at a stop.
     interrupted: QuickMap<Tracee, SystemCall>,
+    /// Those of them that were given a result at that stop, which their next notification takes.
+    answered: QuickMap<Tracee, Result<i64, Errno>>,
     /// The latest call of each thread that may block.
     blocking: QuickMap<Tracee, SystemCall>,
     restarts: QuickMap<Tracee, Restart>,
@@ -81,6 +83,7 @@ impl<'a> Tracer<'a> {
             threads: HashSet::new(),
             inbox: Inbox::open(command).step("wait for the run's calls")?,
             interrupted: QuickMap::default(),
+            answered: QuickMap::default(),
             blocking: QuickMap::default(),
             restarts: QuickMap::default(),
             retries: QuickMap::default(),
@@ -178,6 +181,7 @@ impl<'a> Tracer<'a> {
     fn stopped(&mut self, tracee: Tracee, status: libc::c_int) {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let interrupted = self.interrupted.remove(&tracee);
+        self.answered.remove(&tracee);
         let restart = self.restarts.remove(&tracee).filter(|_| event == libc::PTRACE_EVENT_STOP);
         let restarted =
             restart.map(|it| it.finish(tracee).unwrap_or_else(|it| self.lost_track(it)));
@@ -285,10 +289,11 @@ impl<'a> Tracer<'a> {
         if self.interrupted.contains_key(&tracee) {
             return;
         }
-        // A call that is awaited was decided on at its stop.
-        let reply = match self.handler.awaits(tracee) {
-            true => Ok(Reply::Continue),
-            false => self.decide(tracee, call, Lane::Notification),
+        let reply = match self.answered.remove(&tracee) {
+            Some(result) => Ok(Reply::Return(result)),
+            // It was decided on at its stop too.
+            None if self.handler.awaits(tracee) => Ok(Reply::Continue),
+            None => self.decide(tracee, call, Lane::Notification),
         };
         let answer = reply.and_then(|reply| match reply {
             Reply::Continue | Reply::ContinueToBlock => Ok(Some(None)),
@@ -318,8 +323,11 @@ impl<'a> Tracer<'a> {
 
     fn entered(&mut self, tracee: Tracee, call: SystemCall, lane: Lane) -> nix::Result<()> {
         match self.decide(tracee, call, lane)? {
-            // An interrupted call gets its answer at its next notification.
             Reply::Return(result) if lane == Lane::Ptrace => tracee.answer(result),
+            Reply::Return(result) => {
+                self.answered.insert(tracee, result);
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -403,6 +411,7 @@ impl<'a> Tracer<'a> {
     fn forget(&mut self, tracee: Tracee) {
         self.waiters.retain(|waiter| *waiter != tracee);
         self.interrupted.remove(&tracee);
+        self.answered.remove(&tracee);
         self.blocking.remove(&tracee);
         self.restarts.remove(&tracee);
         self.retries.remove(&tracee);
