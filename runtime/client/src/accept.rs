@@ -125,8 +125,10 @@ impl Validated<'_> {
                     let how = "having a reader that left before the end of the output";
                     return Err(Miss::CallDiffers(how.to_owned()));
                 }
-                Err(Unprinted::ReaderLagged) => {
-                    return Err(Miss::CallDiffers("having a reader that lags".to_owned()));
+                Err(Unprinted::ReaderLags) => {
+                    return Err(Miss::CallDiffers(
+                        "having a reader that may lag behind its output".to_owned(),
+                    ));
                 }
             }
             Ok(())

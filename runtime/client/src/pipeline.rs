@@ -3,6 +3,11 @@
 use std::fs;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const QUICK_FILTERS: &[&str] =
+    &["head", "tail", "grep", "rg", "wc", "cut", "tr", "cat", "sed", "sort", "uniq", "tee", "jq"];
 
 /// The processes that one of our outputs flows through, in order, each by its folder in `/proc`.
 pub(crate) struct Pipeline(Vec<PathBuf>);
@@ -34,10 +39,24 @@ impl Pipeline {
 
     /// Whether what the first stage has read may still be on its way to a later one.
     pub fn is_passing_on(&self) -> bool {
-        let is_busy =
-            |stage: &PathBuf| stat_field(stage, 0).is_some_and(|it| it == "R" || it == "D");
         // Twice, since the end of a later stage wakes an earlier one.
-        self.0.len() > 1 && self.0.iter().chain(&self.0).any(is_busy)
+        self.0.len() > 1 && self.0.iter().chain(&self.0).any(|stage| is_busy(stage))
+    }
+
+    /// Whether each stage is known to read as fast as it can. A busy one may yet have to be executed.
+    pub fn keeps_up(&self, patience: Duration) -> bool {
+        let is_quick = |name: String| QUICK_FILTERS.contains(&name.trim_end());
+        let began = Instant::now();
+        self.0.iter().all(|stage| {
+            loop {
+                let may_change = is_busy(stage) && began.elapsed() < patience;
+                let is_quick = fs::read_to_string(stage.join("comm")).is_ok_and(is_quick);
+                if is_quick || !may_change {
+                    return is_quick;
+                }
+                thread::yield_now();
+            }
+        })
     }
 
     /// The files that its stages have open, such as the log of `tee`.
@@ -45,6 +64,10 @@ impl Pipeline {
         let descriptors = self.0.iter().flat_map(|stage| fs::read_dir(stage.join("fd"))).flatten();
         descriptors.flatten().flat_map(|descriptor| fs::read_link(descriptor.path()))
     }
+}
+
+fn is_busy(process: &Path) -> bool {
+    stat_field(process, 0).is_some_and(|it| it == "R" || it == "D")
 }
 
 /// Counted from the state, which follows the name.

@@ -65,8 +65,8 @@ impl Extent {
 
 pub(crate) enum Unprinted {
     ReaderLeft,
-    /// It took nothing for so long that a real run might have dropped what a pipe does not hold.
-    ReaderLagged,
+    /// It may be so slow that a real run would drop what a pipe does not hold.
+    ReaderLags,
     Failed(io::Error),
 }
 
@@ -109,6 +109,9 @@ pub(crate) fn print(
         let total: u64 = chunks.iter().filter(|it| it.0 == *first).map(|it| it.1).sum();
         let reader = &mut readers[*first as usize];
         reader.is_on_trial = reader.is_prompt && total > CAPACITY;
+        if reader.is_on_trial && !Pipeline::after(reader.outlet).keeps_up(PATIENCE) {
+            return (Shown::default(), Err(Unprinted::ReaderLags));
+        }
     }
     let printed = chunks
         .iter()
@@ -134,7 +137,7 @@ impl Reader<'_> {
             if std::mem::take(&mut self.is_on_trial) {
                 self.await_reading(1)?;
                 if !self.is_prompt && self.take_back() {
-                    return Err(Unprinted::ReaderLagged);
+                    return Err(Unprinted::ReaderLags);
                 }
             }
         }

@@ -54,19 +54,39 @@ child = subprocess.Popen(sys.argv[2:], stdout=subprocess.PIPE); child.wait(); pr
     });
 }
 
-/// As Node does when it exits with output pending.
-fn a_reader_that_lags_loses_what_the_command_would_not_wait_for(host: &Host) {
-    let script = "import os, time
+/// Gives up at a full pipe, as Node does when it exits with output pending.
+const IMPATIENT: &str = "import os, time
 os.set_blocking(1, False); open('made', 'x')
 try:
     for _ in range(20): os.write(1, bytes(4096)); time.sleep(0.01)
 except BlockingIOError: pass";
-    let lagging = "{ until test -e ../ended; do sleep 0.05; done; rm ../ended; wc -c; }";
+
+/// Calls `T` from a parent that does `reading` with its `child`, whose pipe holds `early` already.
+fn read_by_parent(play: &mut Play, reading: &str) -> &'static str {
+    let parent = "import os, subprocess, sys, time
+reader, writer = os.pipe(); os.write(writer, b'early'); pipe = open(reader, 'rb')
+child = subprocess.Popen(sys.argv[2:], stdout=writer); os.close(writer)";
+    play.write("../parent.py", format!("{parent}\n{reading}"));
+    "python3 -I ../parent.py @ ./t.sh"
+}
+
+fn a_reader_that_lags_loses_what_the_command_would_not_wait_for(host: &Host) {
+    let lagging = "{ head -c 1; until test -e ../ended; do sleep 0.05; done; rm ../ended; cat; }";
     differential(host, |play| {
-        prepare(play, "", &python(script));
+        prepare(play, "", &python(IMPATIENT));
         play.ahead("@ ./t.sh | cat");
-        let call = format!("{{ echo early; (@ ./t.sh); touch ../ended; }} | {lagging}");
-        assert_eq!(play.miss(&call).out(), format!("{}\n", 6 + 15 * 4096));
+        let call = format!("{{ (@ ./t.sh); touch ../ended; }} | {lagging} | wc -c");
+        assert_eq!(play.miss(&call).out(), format!("{}\n", 16 * 4096));
+    });
+}
+
+fn so_does_a_parent_that_reads_after_the_end(host: &Host) {
+    differential(host, |play| {
+        prepare(play, "", &python(IMPATIENT));
+        play.ahead("@ ./t.sh | cat");
+        let call =
+            read_by_parent(play, "child.wait(); got = pipe.read(); print(got[:5], len(got))");
+        assert_eq!(play.miss(call).out(), format!("b'early' {}\n", 5 + 15 * 4096));
     });
 }
 
@@ -83,8 +103,12 @@ fn one_that_lags_after_its_start_gets_the_rest_of_the_replay(host: &Host) {
     differential(host, |play| {
         prepare(play, "", &python("print(*{f'{it:05}' for it in range(40000)}, sep='\\n')"));
         play.ahead("@ ./t.sh | cat");
-        let call = "@ ./t.sh | { head -c 60000; sleep 0.6; cat; } | sort -u | wc -l";
+        let reading = "got = pipe.read(60000); time.sleep(0.6); got += pipe.read()
+child.wait(); print(len(set(got[5:].split())))";
+        let call = read_by_parent(play, reading);
         assert_eq!(play.hit(call).out(), "40000\n");
+        play.ahead("@ ./t.sh | cat");
+        assert_eq!(play.hit("@ ./t.sh | sort -u | wc -l").out(), "40000\n");
     });
 }
 
@@ -156,6 +180,7 @@ on_every_traced_host!(
     one_that_leaves_after_the_last_write_does_not,
     a_parent_may_read_only_after_the_end,
     a_reader_that_lags_loses_what_the_command_would_not_wait_for,
+    so_does_a_parent_that_reads_after_the_end,
     one_that_lags_gets_all_from_a_command_that_waits,
     one_that_lags_after_its_start_gets_the_rest_of_the_replay,
     outlets_that_no_run_has,
