@@ -109,7 +109,7 @@ pub(crate) fn print(
         let total: u64 = chunks.iter().filter(|it| it.0 == *first).map(|it| it.1).sum();
         let reader = &mut readers[*first as usize];
         reader.is_on_trial = reader.is_prompt && total > CAPACITY;
-        if reader.is_on_trial && !Pipeline::after(reader.outlet).keeps_up(PATIENCE) {
+        if reader.is_on_trial && !reader.may_be_tried() {
             return (Shown::default(), Err(Unprinted::ReaderLags));
         }
     }
@@ -158,13 +158,22 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Whether it will keep up once it has begun to read, and we can take back a piece if it does not.
+    fn may_be_tried(&self) -> bool {
+        self.other_end().is_ok() && Pipeline::after(self.outlet).keeps_up(PATIENCE)
+    }
+
+    /// Fails for another user's pipe.
+    fn other_end(&self) -> io::Result<File> {
+        let again = format!("/proc/self/fd/{}", self.outlet.as_raw_fd());
+        File::options().read(true).custom_flags(O_NONBLOCK).open(again)
+    }
+
     /// Empties the pipe of what we wrote, if it still holds all of that. What others wrote stays.
     fn take_back(&mut self) -> bool {
-        let again = format!("/proc/self/fd/{}", self.outlet.as_raw_fd());
-        let pipe = File::options().read(true).custom_flags(O_NONBLOCK).open(again);
         let mut unread = Vec::new();
         // It ends with EAGAIN, since we are a writer.
-        let _ = pipe.and_then(|mut pipe| pipe.read_to_end(&mut unread));
+        let _ = self.other_end().and_then(|mut pipe| pipe.read_to_end(&mut unread));
         let others = unread.strip_suffix(&self.written[..]);
         let _ = nix::unistd::write(self.outlet, others.unwrap_or(&unread));
         others.inspect(|_| self.written.clear()).is_some()
