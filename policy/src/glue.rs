@@ -14,6 +14,32 @@ const FILTERS: &[&str] = &["head", "tail", "grep", "egrep", "wc", "cut", "tr", "
 /// Filters that can do more, so they pass only in the sandbox.
 const STRONG_FILTERS: &[&str] = &["sed", "awk", "sort", "uniq", "tee", "rg"];
 
+/// Further filters, which agents seldom put after a check.
+const RARE_FILTERS: &[&str] = &[
+    "base64",
+    "cksum",
+    "column",
+    "expand",
+    "fgrep",
+    "fmt",
+    "fold",
+    "hexdump",
+    "less",
+    "md5sum",
+    "more",
+    "nl",
+    "od",
+    "paste",
+    "rev",
+    "sha1sum",
+    "sha256sum",
+    "shasum",
+    "strings",
+    "tac",
+    "xxd",
+    "yq",
+];
+
 /// Shell built-ins and file utilities: never the slow part of a line, and not worth a shim.
 const CHORES: &[&str] = &[
     "source", ".", "eval", "exec", "command", "time", "unset", "umask", "ulimit", "trap", "wait",
@@ -72,7 +98,7 @@ pub fn is_chore(program: &str) -> bool {
 
 /// Whether the program uses no file but those that it is given.
 pub(crate) fn only_filters(program: &str) -> bool {
-    FILTERS.contains(&program) || STRONG_FILTERS.contains(&program)
+    [FILTERS, STRONG_FILTERS, RARE_FILTERS].iter().any(|list| list.contains(&program))
 }
 
 fn is_filter(command: &Command, filters: &[&str]) -> bool {

@@ -114,7 +114,7 @@ fn one_form_that_is_not_known_turns_the_shim_off() {
 
 #[test]
 fn only_filters_may_read_a_check() {
-    for line in ["pytest | grep -v a | sort", "(cd a; pytest) | tee log", "ls | xargs ls; pytest"] {
+    for line in ["pytest | grep -v a | od", "(cd a; pytest) | tee log", "ls | xargs ls; pytest"] {
         assert!(plain("", line).is_some(), "{line}");
     }
     let readers = "xargs ls\ntail | sh\n(sleep 1; cat)\n{ cat; }\n$DIR/tail\ngrep $(ls)\n:\npytest\n\
