@@ -26,9 +26,9 @@ fn a_log_that_a_server_holds_gets_its_later_lines(host: &Host) {
 }
 
 fn holes_stay_holes(host: &Host) {
-    let script = "echo 1 >> image; truncate -s 9M small; printf x | dd of=image bs=1 seek=9000 conv=notrunc status=none
+    let script = "echo 1 >> image; truncate -s 900K small; printf x | dd of=image bs=1 seek=9000 conv=notrunc status=none
         cp --sparse=always image copy";
-    replays(host, "echo header | tee image small; truncate -s 20M image", script);
+    replays(host, "echo header | tee image small; truncate -s 2M image", script);
 }
 
 fn zeroes_that_are_written_fill_a_hole(host: &Host) {
