@@ -15,29 +15,10 @@ const FILTERS: &[&str] = &["head", "tail", "grep", "egrep", "wc", "cut", "tr", "
 const STRONG_FILTERS: &[&str] = &["sed", "awk", "sort", "uniq", "tee", "rg"];
 
 /// Further filters, which agents seldom put after a check.
+#[rustfmt::skip]
 const RARE_FILTERS: &[&str] = &[
-    "base64",
-    "cksum",
-    "column",
-    "expand",
-    "fgrep",
-    "fmt",
-    "fold",
-    "hexdump",
-    "less",
-    "md5sum",
-    "more",
-    "nl",
-    "od",
-    "paste",
-    "rev",
-    "sha1sum",
-    "sha256sum",
-    "shasum",
-    "strings",
-    "tac",
-    "xxd",
-    "yq",
+    "base64", "cksum", "column", "expand", "fgrep", "fmt", "fold", "hexdump", "less", "md5sum", "more",
+    "nl", "od", "paste", "rev", "sha1sum", "sha256sum", "shasum", "strings", "tac", "xxd", "yq",
 ];
 
 /// Shell built-ins and file utilities: never the slow part of a line, and not worth a shim.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+/// They wait for nothing but their input and their output.
 const QUICK_FILTERS: &[&str] =
     &["head", "tail", "grep", "rg", "wc", "cut", "tr", "cat", "sed", "sort", "uniq", "tee", "jq"];
 

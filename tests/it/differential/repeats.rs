@@ -198,8 +198,9 @@ int main(int count, char **paths) {
         }
     }
 }"#;
-    let setup = format!("mkdir d; echo 1 | tee d/a > a; echo '{source}' | cc -x c -o storm -");
-    replays(host, &setup, "./storm $PWD/a $PWD/absent $PWD/d && ./storm a absent d");
+    let setup =
+        format!("mkdir -p d/e; echo 1 | tee d/e/a > a; echo '{source}' | cc -x c -o storm -");
+    replays(host, &setup, "./storm $PWD/a $PWD/absent $PWD/d/e && ./storm a absent d");
 }
 
 fn locking_all_memory_fits_the_usual_limit(host: &Host) {

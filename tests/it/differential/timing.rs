@@ -91,10 +91,10 @@ fn an_absent_file_that_comes_and_goes_around_a_read(host: &Host) {
 
 /// The stub may make the second listing. A write below a folder gives it the times of a copy.
 fn a_name_that_comes_and_goes_around_a_second_listing(host: &Host) {
-    for (folder, write) in [("d", ":"), (".", ":"), ("d", "echo > d/e/deep")] {
+    for (folder, write) in [("d/e", ":"), (".", ":"), ("d/e", "echo > d/e/f/deep")] {
         differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
             let list = format!("echo $PWD/{folder}/pass*");
-            prepare(play, "mkdir -p d/e", &format!("{write}; {list}; {list}; $GATE; {list}"));
+            prepare(play, "mkdir -p d/e/f", &format!("{write}; {list}; {list}; $GATE; {list}"));
             play.ahead_to_gate(T);
             play.sh(&format!("touch {folder}/passing"));
             play.settle();
@@ -123,9 +123,9 @@ int main(int count, char **words) {
         }
     }
 }"#;
-    for folder in ["d", "."] {
+    for folder in ["d/e", "."] {
         differential(&host.with("TOOLAHEAD_MAX_WATCHES", 0), |play| {
-            let setup = format!("mkdir d; echo '{source}' | cc -x c -o list -");
+            let setup = format!("mkdir -p d/e; echo '{source}' | cc -x c -o list -");
             prepare(play, &setup, &format!("./list {folder}"));
             play.ahead_to_gate(T);
             play.sh(&format!(": > {folder}/passing"));
