@@ -104,13 +104,15 @@ pub(crate) fn print(
             written: Vec::new(),
             burst: 0,
         });
-    // Only at the start: later, the command's output would be joined to some of ours.
-    if let Some((first, _)) = chunks.first().filter(|_| may_not_wait) {
-        let total: u64 = chunks.iter().filter(|it| it.0 == *first).map(|it| it.1).sum();
-        let reader = &mut readers[*first as usize];
-        reader.is_on_trial = reader.is_prompt && total > CAPACITY;
-        if reader.is_on_trial && !reader.may_be_tried() {
-            return (Shown::default(), Err(Unprinted::ReaderLags));
+    for stream in [Stream::Stdout, Stream::Stderr].into_iter().filter(|_| may_not_wait) {
+        let total: u64 = chunks.iter().filter(|it| it.0 == stream).map(|it| it.1).sum();
+        let reader = &mut readers[stream as usize];
+        if reader.is_prompt && total > CAPACITY {
+            if !reader.may_be_tried() {
+                return (Shown::default(), Err(Unprinted::ReaderLags));
+            }
+            // Only at the start: later, the command's output would be joined to some of ours.
+            reader.is_on_trial = chunks[0].0 == stream;
         }
     }
     let printed = chunks

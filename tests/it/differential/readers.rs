@@ -72,12 +72,14 @@ child = subprocess.Popen(sys.argv[2:], stdout=writer); os.close(writer)";
 
 fn a_reader_that_lags_loses_what_the_command_would_not_wait_for(host: &Host) {
     let lagging = "{ head -c 1; until test -e ../ended; do sleep 0.05; done; rm ../ended; cat; }";
-    differential(host, |play| {
-        prepare(play, "", &python(IMPATIENT));
-        play.ahead("@ ./t.sh | cat");
-        let call = format!("{{ (@ ./t.sh); touch ../ended; }} | {lagging} | wc -c");
-        assert_eq!(play.miss(&call).out(), format!("{}\n", 16 * 4096));
-    });
+    for first in ["", "import os, time; os.write(2, b'warned'); time.sleep(0.05)\n"] {
+        differential(host, |play| {
+            prepare(play, "", &python(&format!("{first}{IMPATIENT}")));
+            play.ahead("@ ./t.sh | cat");
+            let call = format!("{{ (@ ./t.sh); touch ../ended; }} | {lagging} | wc -c");
+            assert_eq!(play.miss(&call).out(), format!("{}\n", 16 * 4096));
+        });
+    }
 }
 
 fn so_does_a_parent_that_reads_after_the_end(host: &Host) {
